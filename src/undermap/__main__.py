@@ -1,0 +1,3 @@
+from undermap.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Studies that return tables and draw nothing."""

@@ -1,0 +1,47 @@
+"""The ``undermap`` program."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from undermap import __version__
+from undermap.core.errors import UndermapError
+
+_COMMANDS = ("make_map", "sample", "fit", "predict", "compare", "explain", "suggest", "summarize", "demo", "doctor")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"undermap {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """From field measurements and AlphaEarth embeddings to a validated map with honest uncertainty."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+    app.callback()(_root)
+    for name in _COMMANDS:
+        if not (Path(__file__).parent / "commands" / f"{name}.py").exists():
+            continue
+        command = import_module(f"undermap.cli.commands.{name}").COMMAND
+        app.command(command.name, help=command.help)(command.callback())
+    return app
+
+
+def main() -> None:
+    # BLAS is held to one thread in any case; saying so early saves starting the others.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        build_app()(prog_name="undermap")
+    except UndermapError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

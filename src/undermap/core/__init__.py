@@ -1,0 +1,1 @@
+"""Errors, progress, threads, the cache and atomic writes."""

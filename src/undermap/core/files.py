@@ -1,0 +1,54 @@
+"""Outputs that appear whole or not at all."""
+
+import errno
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from undermap.core.errors import InputError
+
+
+def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+    """Stop, before any work is done, if an output would replace an input, or any file without leave."""
+    sources = [Path(item) for item in inputs if isinstance(item, str | Path)]
+    for path in paths:
+        if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+            raise InputError(f"{blocker} is a file, but a folder is needed there. Choose another --out.")
+        if not path.exists():
+            continue
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give --out the name of a file.")
+        if any(source.exists() and source.samefile(path) for source in sources):
+            raise InputError(f"{path} is also an input, and would be lost. Choose another --out.")
+        if not overwrite:
+            raise InputError(f"{path} already exists. Choose another --out, or add --overwrite to replace it.")
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder whose files move into ``folder`` once the block has ended without error."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
+        try:
+            yield stage
+            for path in sorted(stage.iterdir()):
+                if path.is_file():
+                    path.replace(folder / path.name)
+        finally:
+            shutil.rmtree(stage, ignore_errors=True)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise InputError(f"The disk that holds {folder} is full. Free some space and run again.") from error
+        if error.errno in (errno.EACCES, errno.EROFS):
+            raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
+        raise
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path with the same name, which becomes ``path`` on success."""
+    with staged(path.parent) as stage:
+        yield stage / path.name

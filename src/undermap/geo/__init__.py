@@ -1,0 +1,1 @@
+"""Grids, regions and distances on the globe."""

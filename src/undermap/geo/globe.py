@@ -1,0 +1,65 @@
+"""Positions and distances on the globe. Longitude always comes first, in degrees on WGS84."""
+
+from functools import lru_cache
+
+import numpy as np
+from pyproj import CRS, Transformer
+
+from undermap.core.arrays import Floats
+
+WGS84 = "EPSG:4326"
+EARTH_RADIUS = 6_371_008.8
+METRES_PER_DEGREE = EARTH_RADIUS * np.pi / 180
+
+
+def to_xyz(lon: Floats, lat: Floats) -> Floats:
+    """Earth-centred metres, one row a point. Straight lines between them know no antimeridian and no pole."""
+    lon, lat = np.radians(lon, dtype=np.float64), np.radians(lat, dtype=np.float64)
+    ring = EARTH_RADIUS * np.cos(lat)
+    return np.stack([ring * np.cos(lon), ring * np.sin(lon), EARTH_RADIUS * np.sin(lat)], axis=-1)
+
+
+def to_lonlat(xyz: Floats) -> tuple[Floats, Floats]:
+    x, y, z = np.moveaxis(xyz, -1, 0)
+    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def arc_length(chord: Floats) -> Floats:
+    """The great-circle distance between points that are ``chord`` metres apart in a straight line."""
+    return 2 * EARTH_RADIUS * np.arcsin(np.minimum(chord / (2 * EARTH_RADIUS), 1.0))
+
+
+def wrap_longitude(lon: Floats, centre: float = 0.0) -> Floats:
+    """The same meridians, within 180 degrees of ``centre``. Those already there keep every digit."""
+    return lon - 360 * np.round((lon - centre) / 360)
+
+
+def equal_area_crs(lon: Floats, lat: Floats) -> str:
+    """A Lambert azimuthal equal-area projection centred on the points."""
+    centre_lon, centre_lat = to_lonlat(to_xyz(lon, lat).mean(axis=0))
+    return f"+proj=laea +lat_0={centre_lat:.2f} +lon_0={centre_lon:.2f} +datum=WGS84 +units=m +no_defs"
+
+
+@lru_cache(maxsize=512)
+def parse_crs(crs: str) -> CRS:
+    return CRS.from_user_input(crs)
+
+
+@lru_cache(maxsize=512)
+def same_crs(first: str, second: str) -> bool:
+    return parse_crs(first).equals(parse_crs(second), ignore_axis_order=True)
+
+
+@lru_cache(maxsize=512)
+def _transformer(source: str, target: str) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+def reproject(x: Floats, y: Floats, source: str, target: str) -> tuple[Floats, Floats]:
+    """Coordinates in another reference system; infinite where it does not reach."""
+    if same_crs(source, target):
+        return x, y
+    # Padding keeps pyproj from taking a one-element array for a scalar.
+    padded_x, padded_y = np.append(x, [0.0, 0.0]), np.append(y, [0.0, 0.0])
+    new_x, new_y = _transformer(source, target).transform(padded_x, padded_y, inplace=True)
+    return new_x[:-2].reshape(np.shape(x)), new_y[:-2].reshape(np.shape(y))

@@ -1,0 +1,111 @@
+"""A raster's shape, transform and reference system, as one value."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from affine import Affine
+
+from undermap.core.arrays import Floats
+from undermap.geo.globe import EARTH_RADIUS, WGS84, parse_crs, reproject, to_xyz, wrap_longitude
+
+Bounds = tuple[float, float, float, float]
+
+# Straight lines between nodes this far apart stray from the globe by under a decimetre.
+_LATTICE_METRES = 2000.0
+
+
+class Window(NamedTuple):
+    row: int
+    column: int
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cells are numbered row by row from row 0, which is the southern edge if the grid is bottom-up."""
+
+    crs: str
+    transform: Affine
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, dataset: Any) -> "Grid":
+        """The grid of an open rasterio dataset."""
+        return cls(dataset.crs.to_wkt(), dataset.transform, dataset.height, dataset.width)
+
+    @classmethod
+    def covering(cls, bounds: Bounds, crs: str, step: float) -> "Grid":
+        """The north-up grid over ``bounds`` whose cell edges fall on multiples of ``step``."""
+        west, south = math.floor(bounds[0] / step), math.floor(bounds[1] / step)
+        east, north = math.ceil(bounds[2] / step), math.ceil(bounds[3] / step)
+        return cls(
+            crs, Affine(step, 0, west * step, 0, -step, north * step), max(north - south, 1), max(east - west, 1)
+        )
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width
+
+    @property
+    def bounds(self) -> Bounds:
+        """West, south, east and north in the grid's own units."""
+        x, y = self.to_map(np.array([0.0, 0, self.height, self.height]), np.array([0.0, self.width, 0, self.width]))
+        return float(x.min()), float(y.min()), float(x.max()), float(y.max())
+
+    @property
+    def cell_metres(self) -> float:
+        """The height of a cell on the ground, taking the projection's units at face value."""
+        crs = parse_crs(self.crs)
+        unit = crs.axis_info[0].unit_conversion_factor * (EARTH_RADIUS if crs.is_geographic else 1.0)
+        return math.hypot(self.transform.b, self.transform.e) * unit
+
+    def part(self, window: Window) -> "Grid":
+        """The cells of ``window``, which may reach past the edges."""
+        shift = Affine.translation(window.column, window.row)
+        return Grid(self.crs, self.transform @ shift, window.height, window.width)
+
+    def windows(self, side: int) -> Iterator[Window]:
+        for row in range(0, self.height, side):
+            for column in range(0, self.width, side):
+                yield Window(row, column, min(side, self.height - row), min(side, self.width - column))
+
+    def to_map(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        """Coordinates of fractional cell positions, where (0.5, 0.5) is the centre of the first cell."""
+        t = self.transform
+        return t.a * columns + t.b * rows + t.c, t.d * columns + t.e * rows + t.f
+
+    def to_cells(self, x: Floats, y: Floats, crs: str = WGS84) -> tuple[Floats, Floats]:
+        """Fractional rows and columns of points; NaN where the projection does not reach."""
+        x, y = reproject(x, y, crs, self.crs)
+        with np.errstate(invalid="ignore"):
+            if parse_crs(self.crs).is_geographic:
+                x = wrap_longitude(x, (self.bounds[0] + self.bounds[2]) / 2)
+            t = ~self.transform
+            return t.d * x + t.e * y + t.f, t.a * x + t.b * y + t.c
+
+    def centres(self, crs: str = WGS84) -> tuple[Floats, Floats]:
+        """The centre of every cell, flattened."""
+        rows, columns = np.meshgrid(np.arange(self.height) + 0.5, np.arange(self.width) + 0.5, indexing="ij")
+        return reproject(*self.to_map(rows.ravel(), columns.ravel()), self.crs, crs)
+
+    def xyz(self) -> Floats:
+        """Earth-centred metres of every cell. Small cells are interpolated, as projecting each one is slow."""
+        step = int(min(_LATTICE_METRES / self.cell_metres, 32))
+        if step < 2:
+            with np.errstate(invalid="ignore"):
+                return to_xyz(*self.centres())
+        down, across = _lattice_weights(self.height, step), _lattice_weights(self.width, step)
+        rows, columns = np.mgrid[: down.shape[1], : across.shape[1]] * step + 0.5
+        nodes = to_xyz(*reproject(*self.to_map(rows, columns), self.crs, WGS84))
+        return (down @ (across @ nodes).reshape(len(nodes), -1)).reshape(-1, 3)
+
+
+def _lattice_weights(cells: int, step: int) -> Floats:
+    """The matrix that interpolates linearly from every ``step``-th cell to all of them."""
+    nodes = np.arange(math.ceil((cells - 1) / step) + 1)
+    return np.maximum(0.0, 1 - np.abs(np.arange(cells)[:, None] / step - nodes))

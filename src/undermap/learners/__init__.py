@@ -1,0 +1,29 @@
+"""Learners: arrays in, arrays out, no input or output of their own."""
+
+from importlib import import_module
+from typing import Protocol, Self
+
+from undermap.core.arrays import Floats, State
+
+LEARNERS = ("kriging", "forest", "boosted", "network", "linear")
+
+
+class Regressor(Protocol):
+    """A scikit-learn regressor that can be stored. Every learner but kriging, which also needs positions, is one."""
+
+    def __init__(self, *, random_state: int = 0) -> None: ...
+
+    def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self: ...
+
+    def predict(self, X: Floats) -> Floats: ...
+
+    def state(self) -> State: ...
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """The fitted learner again. The state may come from a damaged file: raise ValueError if it is inconsistent."""
+        ...
+
+
+def regressor_class(name: str) -> type[Regressor]:
+    return getattr(import_module(f"undermap.learners.{name}"), name.capitalize())

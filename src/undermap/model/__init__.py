@@ -1,0 +1,1 @@
+"""Predictors, learner and calibration together, and the file that holds them."""

@@ -1,0 +1,1 @@
+"""Presets and the pure formulas of each field."""

@@ -1,0 +1,66 @@
+"""One HTML file that opens offline, with its figures inside it."""
+
+import base64
+import io
+import math
+from importlib.metadata import version
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from undermap import __version__
+from undermap.core.embedding import ATTRIBUTION
+
+# The Okabe-Ito colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#666666")
+_LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "rasterio", "pyproj")
+
+
+def new_figure(width: float = 5.2, height: float = 4.0) -> Figure:
+    """A figure, sized in inches, that shares no state with pyplot or the user's own plots."""
+    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+
+
+def literal(text: object) -> str:
+    """A user's text as a label, which Matplotlib must not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def number(value: Any, digits: int = 3) -> str:
+    """A number to ``digits`` significant figures, a dash for a missing one, and anything else as text."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if not isinstance(value, Real):
+        return "–" if value is None else str(value)
+    size = abs(float(value))
+    if not math.isfinite(size):
+        return "–"
+    if size == 0 or not 1e-4 <= size < 1e9:
+        return f"{float(value):.{digits}g}"
+    return f"{float(value):,.{max(digits - 1 - math.floor(math.log10(size)), 0)}f}"
+
+
+def _data_uri(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def write_page(path: Path, template: str, **context: Any) -> None:
+    """Render a template that extends ``base.html``. Everything in ``context`` is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("undermap.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": number, "data_uri": _data_uri, "percent": lambda share: f"{share:.0%}"}
+    versions = {"undermap": __version__} | {library: version(library) for library in _LIBRARIES}
+    page = environment.get_template(template).render(attribution=ATTRIBUTION, versions=versions, **context)
+    path.write_text(page, encoding="utf-8")

@@ -1,0 +1,55 @@
+"""The rows of a user's table that can be used, and the reason for each one that cannot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from undermap.core.arrays import Array, Flags, Floats, Ints, State
+
+
+@dataclass(frozen=True)
+class Samples:
+    """``table`` and ``line_numbers`` describe every input row; each other array has one entry a kept row."""
+
+    name: str
+    table: pd.DataFrame
+    line_numbers: Sequence[int]  # where a person finds each row in the file
+    rows: Ints  # positions in ``table``
+    lon: Floats
+    lat: Floats
+    target: Floats | None = None
+    target_name: str | None = None
+    units: str | None = None
+    year: Ints | None = None
+    depth: Floats | None = None  # metres
+    error: Floats | None = None  # one standard deviation, in the target's units
+    group: Array | None = None  # text labels
+    dataset: Array | None = None  # text labels
+    embeddings: Floats | None = None  # the table's own: float32, decoded, 64 columns a scale, NaN where a row has none
+    embedding_origin: State | None = None  # "source" and "scales", if ``sample`` wrote them beside the vectors
+    coordinate_step: float = 0.0  # metres to which the coordinates were rounded
+    dropped: dict[int, str] = field(default_factory=dict)  # position in ``table`` -> reason
+    notes: tuple[str, ...] = ()  # what the report should say about how the table was read
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def without(self, unusable: Flags, reason: str) -> "Samples":
+        if not unusable.any():
+            return self
+        per_row: dict[str, Any] = {
+            item.name: value[~unusable]
+            for item in fields(self)
+            if item.name != "line_numbers" and isinstance(value := getattr(self, item.name), np.ndarray)
+        }
+        return replace(self, **per_row, dropped=self.dropped | dict.fromkeys(self.rows[unusable].tolist(), reason))
+
+    def noting(self, *notes: str) -> "Samples":
+        return replace(self, notes=self.notes + notes)
+
+    def dropped_rows(self) -> pd.DataFrame:
+        rows = sorted(self.dropped)
+        return pd.DataFrame({"row": [self.line_numbers[i] for i in rows], "reason": [self.dropped[i] for i in rows]})

@@ -1,0 +1,1 @@
+"""Predictors: their values at points and on grid tiles."""

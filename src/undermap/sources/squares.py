@@ -1,0 +1,55 @@
+"""Area-weighted sums of pixels over squares: the one meaning of a scale, for points and map cells alike."""
+
+import math
+
+import numba
+import numpy as np
+
+from undermap.core.arrays import Array, Floats
+from undermap.core.embedding import VALUE_OF_BYTE
+
+
+def add_squares(
+    pixels: Array, rows: Floats, columns: Floats, half_heights: Floats, half_widths: Floats, sums: Floats, areas: Floats
+) -> None:
+    """Add each square's share of ``pixels`` to its row of ``sums``, and the pixel area with values to ``areas``.
+
+    ``pixels`` is (band, row, column): int8 embedding codes, or float32 with NaN for nodata in the first band.
+    Squares are centred on fractional pixel positions, with sides in pixels, and may reach past the edges, so a
+    square that spans several arrays is gathered by one call for each. ``sums`` and ``areas`` are float64.
+    """
+    interleaved = np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
+    if interleaved.dtype == np.int8:
+        interleaved = interleaved.view(np.uint8)
+    _add_squares(interleaved, VALUE_OF_BYTE, rows, columns, half_heights, half_widths, sums, areas)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_squares(
+    pixels: Array,
+    value_of_byte: Floats,
+    rows: Floats,
+    columns: Floats,
+    half_heights: Floats,
+    half_widths: Floats,
+    sums: Floats,
+    areas: Floats,
+) -> None:
+    height, width, bands = pixels.shape
+    coded = pixels.itemsize == 1
+    for square in range(len(rows)):
+        top, bottom = max(rows[square] - half_heights[square], 0.0), min(rows[square] + half_heights[square], height)
+        left, right = max(columns[square] - half_widths[square], 0.0), min(columns[square] + half_widths[square], width)
+        if not (top < bottom and left < right):
+            continue
+        total = sums[square]
+        for row in range(int(top), math.ceil(bottom)):
+            tall = min(row + 1, bottom) - max(row, top)
+            for column in range(int(left), math.ceil(right)):
+                pixel = pixels[row, column]
+                if np.isnan(value_of_byte[np.uint8(pixel[0])] if coded else pixel[0]):
+                    continue
+                area = tall * (min(column + 1, right) - max(column, left))
+                areas[square] += area
+                for band in range(bands):
+                    total[band] += area * (value_of_byte[np.uint8(pixel[band])] if coded else pixel[band])

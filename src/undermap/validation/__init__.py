@@ -1,0 +1,1 @@
+"""Folds, scores, intervals and applicability, shared by every learner and command."""
