@@ -32,7 +32,7 @@ def flag(name: str, help: str) -> Option:
 
 @dataclass(frozen=True)
 class Command:
-    """The function's result has ``summary()`` for people and ``to_json()`` for programs, and may have ``exit_status``."""
+    """The result of ``function`` has ``summary()`` for people, ``to_json()`` for programs, perhaps ``exit_status``."""
 
     name: str
     function: str
