@@ -1,0 +1,1 @@
+"""Terrain covariates from Copernicus DEM or the user's own elevations."""
