@@ -1,0 +1,157 @@
+"""A real HTTP server on loopback that behaves like an object store, on a good day or a bad one."""
+
+import random
+import re
+import socket
+import struct
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+# "cut" closes the connection halfway through the body; "short" sends half and declares that length.
+FAULTS = ("429", "500", "503", "reset", "stall", "cut", "short")
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: dict
+    body: bytes
+
+
+class Server:
+    """Serves ``folder`` at ``url`` inside a ``with`` block. Every attribute may be changed while it runs.
+
+    ``route(request)`` is asked first, and returns None or ``(status, body)`` or ``(status, body, headers)``.
+    A share ``fault_rate`` of requests fail, in a way that depends on the seed and the request but not on timing.
+    ``log`` holds every Request, ``bytes_sent`` counts bodies, and ``faults_made`` counts by kind.
+    """
+
+    def __init__(self, folder=None, *, delay=0.0, fault_rate=0.0, faults=FAULTS, seed=0, stall=2.0, route=None):
+        self.folder = folder and Path(folder).resolve()
+        self.delay, self.fault_rate, self.faults, self.seed = delay, fault_rate, faults, seed
+        self.stall, self.route = stall, route
+        self._lock, self._closing, self._connections = threading.Lock(), threading.Event(), set()
+        self.reset()
+
+    def reset(self):
+        self.log, self.bytes_sent, self.faults_made, self._seen = [], 0, Counter(), Counter()
+
+    @property
+    def requests(self):
+        return len(self.log)
+
+    def __enter__(self):
+        self._http = _Listener(("127.0.0.1", 0), _Handler)
+        self._http.owner = self
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._closing.set()
+        self._http.shutdown()
+        self._http.server_close()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _admit(self, request):
+        """Log a request, and choose its fault, if any."""
+        identity = (request.path, request.headers.get("range"), request.body)
+        with self._lock:
+            self.log.append(request)
+            if not self.fault_rate:
+                return None
+            self._seen[identity] += 1
+            dice = random.Random(repr((self.seed, identity, self._seen[identity])))
+            if dice.random() >= self.fault_rate:
+                return None
+            fault = dice.choice(self.faults)
+            self.faults_made[fault] += 1
+            return fault
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 512
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        connections = self.server.owner._connections
+        connections.add(self.connection)
+        with suppress(ConnectionError):
+            super().handle()
+        connections.discard(self.connection)
+
+    def answer(self):
+        owner, address = self.server.owner, urlsplit(self.path)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        request = Request(self.command, unquote(address.path), address.query, headers, body)
+        self.fault = owner._admit(request)
+        time.sleep(owner.delay)
+        if self.fault == "stall":
+            owner._closing.wait(owner.stall)
+        if self.fault in ("reset", "stall"):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+            self.close_connection = True
+        elif self.fault and self.fault.isdigit():
+            self.reply(int(self.fault), b"")
+        else:
+            self.reply(*((owner.route and owner.route(request)) or _file_reply(owner.folder, request)))
+
+    do_GET = do_HEAD = do_POST = answer
+
+    def reply(self, status, body, headers=None):
+        half = body[: len(body) // 2]
+        self.send_response(status)
+        for name, value in {"Content-Length": len(half if self.fault == "short" else body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            sent = half if self.fault in ("cut", "short") else body
+            with self.server.owner._lock:
+                self.server.owner.bytes_sent += len(sent)
+            self.wfile.write(sent)
+        self.close_connection |= self.fault == "cut"
+
+
+def _file_reply(folder, request):
+    path = folder and folder / request.path.lstrip("/")
+    if not path or ".." in path.parts or not path.is_file():
+        return 404, b""
+    status = path.stat()
+    size = status.st_size
+    headers = {
+        "Accept-Ranges": "bytes",
+        "ETag": f'"{status.st_mtime_ns:x}-{size:x}"',
+        "Last-Modified": formatdate(status.st_mtime, usegmt=True),
+    }
+    if request.method == "HEAD":
+        return 200, b"", {**headers, "Content-Length": size}
+    span = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range", ""))
+    if not span:
+        return 200, path.read_bytes(), headers
+    first, last = span.groups()
+    start, end = (int(first), min(int(last or size) + 1, size)) if first else (max(size - int(last), 0), size)
+    if start >= size:
+        return 416, b"", {"Content-Range": f"bytes */{size}"}
+    with path.open("rb") as file:
+        file.seek(start)
+        return 206, file.read(end - start), {**headers, "Content-Range": f"bytes {start}-{end - 1}/{size}"}
