@@ -42,7 +42,8 @@ SCALE = Option("scale", "M,...", "The side in metres of the square that predicto
 COVARIATES = Option("covariates", "NAME,...", "Further predictors: columns, rasters, or built-in ones such as slope.")
 CATEGORICAL = Option("categorical", "NAME,...", "Predictors that are classes: columns, rasters or FILE:FIELD polygons.")
 DEM = Option("dem", "SOURCE", "Elevation for terrain covariates. Default: Copernicus DEM.")
-PREDICTORS = (EMBEDDINGS, YEAR, SCALE, COVARIATES, CATEGORICAL, DEM)
+BARE_SOIL = Option("bare_soil", "strict|inverse", "Which observations count as bare soil. Default: strict.")
+PREDICTORS = (EMBEDDINGS, YEAR, SCALE, COVARIATES, CATEGORICAL, DEM, BARE_SOIL)
 
 REGION = Option("region", "R", "Where the model is used: a vector file, a raster, points, or west,south,east,north.")
 MASK = Option("mask", "R", "Narrow the region to these polygons, or to a raster's non-zero cells.")

@@ -93,6 +93,11 @@ class Grid:
         rows, columns = np.meshgrid(np.arange(self.height) + 0.5, np.arange(self.width) + 0.5, indexing="ij")
         return reproject(*self.to_map(rows.ravel(), columns.ravel()), self.crs, crs)
 
+    def lattice(self, side: int) -> tuple[Floats, Floats]:
+        """``side`` x ``side`` coordinates from edge to edge, which show the grid's reach in another projection."""
+        rows, columns = np.meshgrid(np.linspace(0, self.height, side), np.linspace(0, self.width, side))
+        return self.to_map(rows.ravel(), columns.ravel())
+
     def xyz(self) -> Floats:
         """Earth-centred metres of every cell. Small cells are interpolated, as projecting each one is slow."""
         step = int(min(_LATTICE_METRES / self.cell_metres, 32))

@@ -1,0 +1,112 @@
+"""From what a user gives as a region or a mask to a Region."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from undermap.core.arrays import Flags, Floats
+from undermap.core.errors import InputError
+from undermap.core.options import as_list
+from undermap.geo.globe import WGS84, reproject
+from undermap.geo.grid import Grid
+from undermap.geo.region import Area, Polygons, Region
+from undermap.sources.raster_file import RASTER_SUFFIXES
+from undermap.sources.rasters import RasterSource
+from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
+
+
+class Footprint(Area):
+    """The cells of a raster that have values; as a mask, those that are not zero."""
+
+    def __init__(self, raster: RasterSource, *, nonzero: bool = False) -> None:
+        self.raster, self.nonzero = raster, nonzero
+
+    def contains(self, lon: Floats, lat: Floats) -> Flags:
+        values = self.raster.first_band(lon, lat)
+        return np.isfinite(values) & ((values != 0) | (not self.nonzero))
+
+    def outline(self) -> tuple[Floats, Floats]:
+        lattices = [reproject(*file.grid.lattice(33), file.grid.crs, WGS84) for file in self.raster.files]
+        lon, lat = np.concatenate(lattices, axis=1)
+        on_earth = np.isfinite(lon) & (np.abs(lat) <= 90)
+        return lon[on_earth], lat[on_earth]
+
+    def on_tile(self, tile: Grid) -> Flags:
+        # Where the embeddings have no values the map has none, so there is no need to read them twice.
+        return np.ones(tile.size, dtype=bool) if self.raster.content == "embeddings" else super().on_tile(tile)
+
+
+def open_region(
+    region: Any, mask: Any = None, *, raster: RasterSource | None = None, around: tuple[Floats, Floats] | None = None
+) -> Region:
+    """The user's region; without one, the embedding ``raster``, else the buffered hull ``around`` the samples."""
+    if region is not None:
+        main = _read(region, "--region", nonzero=False)
+    elif raster is not None:
+        main = Region(raster.path.name, (Footprint(raster),))
+    elif around is not None:
+        main = Region("the samples' buffered hull", (Polygons.around(*around),))
+    else:
+        raise InputError("Say where: give --region a vector file, a raster, or west,south,east,north.")
+    if mask is None:
+        return main
+    narrowing = _read(mask, "--mask", nonzero=True)
+    return Region(f"{main.label}, masked by {narrowing.label}", main.areas + narrowing.areas, main.places)
+
+
+def region_of_points(label: str, lon: Floats, lat: Floats) -> Region:
+    return Region(label, (Polygons.around(lon, lat),), (lon, lat))
+
+
+def _read(given: Any, option: str, *, nonzero: bool) -> Region:
+    if isinstance(given, Region):
+        return given
+    if isinstance(given, shapely.Geometry):
+        return Region("the given shape", (Polygons(given, WGS84),))
+    if hasattr(given, "geometry"):
+        return _of_shapes("the given shapes", read_shapes(given))
+    if hasattr(given, "columns"):
+        return _of_table("the given points", given)
+    if not isinstance(given, str | Path) or not Path(given).exists():
+        return _of_words(given, option)
+    path = Path(given)
+    if path.is_dir() or path.suffix.lower() in RASTER_SUFFIXES:
+        return Region(path.name, (Footprint(RasterSource(path, "classes"), nonzero=nonzero),))
+    if path.suffix.lower() in VECTOR_SUFFIXES:
+        return _of_shapes(path.name, read_shapes(path))
+    return _of_table(path.name, path)
+
+
+def _of_words(given: Any, option: str) -> Region:
+    if isinstance(given, str) and given.lower() == "conus":
+        from undermap.sources.conus import conus_outline
+
+        return Region("the conterminous United States", (conus_outline(),))
+    try:
+        west, south, east, north = (float(item) for item in as_list(given))
+    except (TypeError, ValueError):
+        raise InputError(f"{option} {given} is neither a file that exists nor west,south,east,north.") from None
+    if not (-90 <= south < north <= 90 and -180 <= west <= 360 and -180 <= east <= 360 and west != east):
+        raise InputError(f"{option} {given} is not west,south,east,north in degrees. Longitudes come first.")
+    if east < west and east + 360 - west > 180:
+        raise InputError(f"{option} {given} has its west edge east of its east edge. Write west,south,east,north.")
+    return Region(f"{west:g}, {south:g} to {east:g}, {north:g}", (Polygons.box(west, south, east, north),))
+
+
+def _of_shapes(label: str, shapes: Any) -> Region:
+    parts = shapely.get_parts(shapes.geometry.to_numpy())
+    polygons = parts[shapely.area(parts) > 0]
+    if len(polygons):
+        return Region(label, (Polygons(shapely.union_all(polygons), shapes.crs.to_wkt()),))
+    x, y = shapely.get_coordinates(parts).T
+    return region_of_points(label, *reproject(x, y, shapes.crs.to_wkt(), WGS84))
+
+
+def _of_table(label: str, table: Any) -> Region:
+    from undermap.samples.options import TableOptions
+    from undermap.samples.reading import read_samples
+
+    points = read_samples(table, None, TableOptions())
+    return region_of_points(label, points.lon, points.lat)

@@ -1,0 +1,188 @@
+"""Ways to hold rows out. Each returns a fold number for every row, and never parts a position or a group."""
+
+import heapq
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from undermap.core.arrays import Array, Floats, Ints
+from undermap.core.errors import InputError, require_choice
+from undermap.core.running import in_parallel
+from undermap.geo.globe import arc_length
+
+SCHEMES = ("matched", "random", "block", "group")
+FOLDS = 10
+
+_LARGEST_SHARE = 0.5
+_CANDIDATES = 100
+# Ward's method holds a distance for every pair. Past this many places, clusters are the cells around random ones.
+_WARD_LIMIT = 6000
+_PROBES = 2000
+
+
+def make_folds(
+    scheme: str, xyz: Floats, *, region_xyz: Floats, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS
+) -> Ints:
+    require_choice("--cv", scheme, SCHEMES)
+    if scheme == "matched":
+        return matched_folds(xyz, region_xyz, groups=groups, seed=seed, n_folds=n_folds)
+    if scheme == "block":
+        return block_folds(xyz, groups=groups, seed=seed, n_folds=n_folds)
+    if scheme == "group" and groups is None:
+        raise InputError("--cv group needs to know the groups. Name their column with --group.")
+    return random_folds(xyz, groups=groups, seed=seed, n_folds=n_folds)
+
+
+def place_numbers(xyz: Floats) -> Ints:
+    """The same number for rows at the same position, to a decimetre."""
+    rounded = np.ascontiguousarray(np.rint(xyz * 10).astype(np.int32))
+    return np.unique(rounded.view("V12").ravel(), return_inverse=True)[1]
+
+
+def inseparable_units(xyz: Floats, groups: Array | None = None) -> Ints:
+    """The same number for rows that are linked by a shared position or a shared group."""
+    units = place_numbers(xyz)
+    if groups is not None:
+        n_places = units.max() + 1
+        group_nodes = n_places + np.unique(np.asarray(groups, dtype=str), return_inverse=True)[1]
+        links = coo_array((np.ones(len(units)), (units, group_nodes)), shape=(group_nodes.max() + 1,) * 2)
+        units = connected_components(links, directed=False)[1][units]
+    if units.max() == 0:
+        what = "one position" if groups is None else "one position or group"
+        raise InputError(f"All rows share {what}, so none can be held out. Check the coordinates and --group.")
+    return units
+
+
+def random_folds(xyz: Floats, *, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS) -> Ints:
+    """Random folds of even size. With ``n_folds`` at least the number of groups, this leaves one group out."""
+    return _balance(inseparable_units(xyz, groups), n_folds, seed)
+
+
+def block_folds(xyz: Floats, *, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS) -> Ints:
+    """Square blocks, of the largest size that gives five occupied blocks a fold, dealt out evenly."""
+    units = inseparable_units(xyz, groups)
+    centres = _centres(xyz, units)
+    plane = _principal_coordinates(centres)[:, :2]
+    plane -= plane.min(axis=0)
+    shift = np.random.default_rng(seed).random(2)
+    wanted, side = min(5 * n_folds, max(len(centres) // 3, n_folds), len(centres)), max(plane.max(), 1.0)
+    while True:
+        cells = (plane / side + shift).astype(np.int64)
+        blocks = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_inverse=True)[1]
+        if blocks.max() + 1 >= wanted or side < 0.01:
+            return _balance(blocks[units] if blocks.max() else units, n_folds, seed)
+        side /= 1.15
+
+
+def matched_folds(
+    xyz: Floats, region_xyz: Floats, *, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS
+) -> Ints:
+    """k-fold nearest-neighbour distance matching (Linnenbrink and others, 2024).
+
+    Of many clusterings, it keeps the one whose distances from held-out to training places are most like those from
+    the region to the samples. If the samples are not clustered, it gives random folds.
+    """
+    units = inseparable_units(xyz, groups)
+    random = _balance(units, n_folds, seed)
+    one_a_place = np.unique(place_numbers(xyz), return_index=True)[1]
+    places = xyz[one_a_place]
+    tree = KDTree(places)
+    wanted = arc_length(tree.query(region_xyz)[0])
+    rng = np.random.default_rng(seed)
+    probes = rng.permutation(len(places))[:_PROBES]
+    if units.max() < n_folds + 2 or not _is_smaller(arc_length(tree.query(places[probes], k=2)[0][:, 1]), wanted):
+        return random
+    centres = _centres(xyz, units)
+    along_axis = _principal_coordinates(centres)[:, 0]
+    place_units = units[one_a_place]
+
+    def try_clusters(clusters: Ints) -> tuple[float, Ints]:
+        unit_folds = _deal_along_axis(clusters, along_axis, np.bincount(place_units), n_folds)
+        folds = unit_folds[place_units]
+        if np.bincount(folds).max() > _LARGEST_SHARE * len(folds):
+            return np.inf, unit_folds
+        return wasserstein(distance_to_other_folds(places, folds, probes), wanted), unit_folds
+
+    tried = in_parallel(try_clusters, list(_clusterings(centres, n_folds, rng)))
+    mismatch, unit_folds = min(tried, key=lambda candidate: candidate[0])
+    return np.unique(unit_folds[units], return_inverse=True)[1] if np.isfinite(mismatch) else random
+
+
+def distance_to_other_folds(xyz: Floats, folds: Ints, rows: Ints | None = None) -> Floats:
+    """The great-circle distance from each of ``rows`` (default: all) to the nearest row of another fold."""
+    points, own = (xyz, folds) if rows is None else (xyz[rows], folds[rows])
+    nearest = np.full(len(points), np.inf)
+    for fold in np.unique(folds):
+        others = own != fold
+        tree = KDTree(xyz[folds == fold], balanced_tree=False)
+        nearest[others] = np.minimum(nearest[others], tree.query(points[others])[0])
+    return arc_length(nearest)
+
+
+def wasserstein(first: Floats, second: Floats) -> float:
+    """The area between two empirical distribution functions."""
+    steps, gap = _gap_between_distributions(first, second)
+    return float(np.abs(gap[:-1]) @ np.diff(steps))
+
+
+def _gap_between_distributions(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    steps = np.sort(np.concatenate([first, second]))
+    below = [np.searchsorted(np.sort(values), steps, side="right") / len(values) for values in (first, second)]
+    return steps, below[0] - below[1]
+
+
+def _is_smaller(first: Floats, second: Floats) -> bool:
+    """The one-sided Kolmogorov-Smirnov test at 5%, in its large-sample form."""
+    largest_gap = max(_gap_between_distributions(first, second)[1].max(), 0.0)
+    return bool(np.exp(-2 * largest_gap**2 * len(first) * len(second) / (len(first) + len(second))) < 0.05)
+
+
+def _clusterings(centres: Floats, n_folds: int, rng: np.random.Generator) -> Iterator[Ints]:
+    exact = len(centres) <= _WARD_LIMIT
+    counts = np.unique(np.rint(np.geomspace(n_folds, len(centres) - 2, _CANDIDATES if exact else 24)).astype(int))
+    tree = linkage(centres - centres.mean(axis=0), "ward") if exact else None
+    seeds = centres[rng.permutation(len(centres))]
+    for count in counts:
+        clusters = fcluster(tree, count, "maxclust") if exact else KDTree(seeds[:count]).query(centres)[1]
+        yield np.unique(clusters, return_inverse=True)[1]
+
+
+def _deal_along_axis(clusters: Ints, along_axis: Floats, weights: Ints, n_folds: int) -> Ints:
+    """Large clusters get a fold each; the rest are dealt in turn, so that neighbours land in different folds."""
+    sizes = np.bincount(clusters, weights)
+    order = np.argsort(np.bincount(clusters, along_axis * weights) / sizes, kind="stable")
+    large = order[sizes[order] >= sizes.sum() / n_folds][: n_folds - 1]
+    small = order[~np.isin(order, large)]
+    folds = np.empty(len(sizes), dtype=np.int64)
+    folds[large] = np.arange(len(large))
+    folds[small] = len(large) + np.arange(len(small)) % (n_folds - len(large))
+    return folds[clusters]
+
+
+def _balance(units: Ints, n_folds: int, seed: int) -> Ints:
+    """Shuffle the units, then give each, the largest first, to the smallest fold."""
+    sizes = np.bincount(units)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    # Only units that could unbalance a fold are sorted, so that the seed still matters.
+    urgent = np.where(sizes > sizes.sum() / n_folds / 2, sizes, 0)
+    loads = [(0, fold) for fold in range(min(n_folds, len(sizes)))]
+    folds = np.empty(len(sizes), dtype=np.int64)
+    for unit in shuffled[np.argsort(-urgent[shuffled], kind="stable")].tolist():
+        load, folds[unit] = loads[0]
+        heapq.heapreplace(loads, (load + int(sizes[unit]), loads[0][1]))
+    return folds[units]
+
+
+def _centres(xyz: Floats, units: Ints) -> Floats:
+    return np.column_stack([np.bincount(units, axis) for axis in xyz.T]) / np.bincount(units)[:, None]
+
+
+def _principal_coordinates(points: Floats) -> Floats:
+    centred = points - points.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1]
+    # An axis's sign is arbitrary, but would change the folds.
+    return centred @ (axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(3)]))
