@@ -33,6 +33,11 @@ class Samples:
     coordinate_step: float = 0.0  # metres to which the coordinates were rounded
     dropped: dict[int, str] = field(default_factory=dict)  # position in ``table`` -> reason
     notes: tuple[str, ...] = ()  # what the report should say about how the table was read
+    file_names: Sequence[str] | None = None  # the file of every input row, if there were several
+    positions: pd.DataFrame | None = None  # "lon" and "lat" of every input row, unless its columns plainly say
+    decimal_mark: str | None = None  # the one that the rest of the table uses, if that is plain
+    units_row: dict[str, str] = field(default_factory=dict)  # column -> what a row under the header says
+    censored: str | None = None  # what to do with values such as "<0.5"
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -52,4 +57,12 @@ class Samples:
 
     def dropped_rows(self) -> pd.DataFrame:
         rows = sorted(self.dropped)
-        return pd.DataFrame({"row": [self.line_numbers[i] for i in rows], "reason": [self.dropped[i] for i in rows]})
+        files = {} if self.file_names is None else {"file": [self.file_names[i] for i in rows]}
+        return pd.DataFrame(
+            files | {"row": [self.line_numbers[i] for i in rows], "reason": [self.dropped[i] for i in rows]}
+        )
+
+    def place(self, index: int) -> str:
+        """Where a person finds kept row ``index``, to open a message with."""
+        row = self.rows[index]
+        return f"{self.name if self.file_names is None else self.file_names[row]}, row {self.line_numbers[row]}"
