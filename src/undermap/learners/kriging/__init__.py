@@ -1,0 +1,1 @@
+"""Kriging on embeddings: a Gaussian process over embeddings, ground distance and covariates."""

@@ -1,0 +1,82 @@
+"""The covariance between two places, for a target whose variance is about one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from undermap.core.arrays import Floats
+from undermap.learners.sites import Sites
+
+# The prior variance of the overall mean.
+MEAN_VARIANCE = 1.0
+# Duplicate rows would make the matrix singular without it.
+NOISE_FLOOR = 1e-3
+_ROWS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """A squared-exponential term on the embedding, another on the covariates, and exponential terms on distance."""
+
+    embedding_variance: float
+    embedding_length: float
+    covariate_variance: float
+    covariate_lengths: Floats
+    ground_variances: Floats
+    ground_ranges: Floats  # metres
+    noise: float
+
+    @property
+    def signal_variance(self) -> float:
+        return MEAN_VARIANCE + self.embedding_variance + self.covariate_variance + float(self.ground_variances.sum())
+
+    def feature_terms(self, sites: Sites) -> list[tuple[float, Floats]]:
+        """Each squared-exponential term's variance, and the sites' coordinates in units of its length."""
+        terms = [
+            (self.embedding_variance, sites.embeddings, np.float32(self.embedding_length)),
+            (self.covariate_variance, sites.covariates, self.covariate_lengths.astype(np.float32)),
+        ]
+        return [(variance, values / lengths) for variance, values, lengths in terms if values.shape[1]]
+
+    def between(self, first: Sites, second: Sites, *, lower_only: bool = False) -> Floats:
+        """Without noise. With ``lower_only`` the two are the same sites, and the upper triangle is zero."""
+        result = np.zeros((len(first), len(second)))
+        terms = [
+            (variance, _left_factor(ours, variance), _right_factor(theirs))
+            for (variance, ours), (_, theirs) in zip(self.feature_terms(first), self.feature_terms(second), strict=True)
+        ]
+        for start in range(0, len(first), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            columns = slice(0, rows.stop if lower_only else None)
+            block = self.ground_terms(cdist(first.xyz[rows], second.xyz[columns]).astype(np.float32))
+            for _, left, right in terms:
+                block += decay(left[rows] @ right[columns].T)
+            np.add(block, MEAN_VARIANCE, out=result[rows, columns], dtype=np.float64)
+            if lower_only:
+                result[rows, rows] = np.tril(result[rows, rows])
+        return result
+
+    def ground_terms(self, distances: Floats) -> Floats:
+        total = np.zeros_like(distances)
+        for variance, reach in zip(self.ground_variances.tolist(), self.ground_ranges.tolist(), strict=True):
+            term = decay(distances * (-1 / reach))
+            term *= variance
+            total += term
+        return total
+
+
+def decay(exponent: Floats) -> Floats:
+    """The exponential, in place. It stops short of subnormal numbers, which slow all that follows many times over."""
+    return np.exp(np.maximum(exponent, -30, out=exponent), out=exponent)
+
+
+# The product of these two factors is log(variance) - |a - b|² / 2.
+def _left_factor(points: Floats, variance: float) -> Floats:
+    half_norms = np.einsum("ij,ij->i", points, points) / 2
+    return np.column_stack([points, np.log(variance) - half_norms, np.ones(len(points))]).astype(np.float32)
+
+
+def _right_factor(points: Floats) -> Floats:
+    half_norms = np.einsum("ij,ij->i", points, points) / 2
+    return np.column_stack([points, np.ones(len(points)), -half_norms]).astype(np.float32)

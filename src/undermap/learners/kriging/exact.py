@@ -1,0 +1,49 @@
+"""Exact kriging: one factorisation of the samples' covariance."""
+
+import numpy as np
+
+from undermap.core.arrays import Flags, Floats
+from undermap.learners.kriging import lapack
+from undermap.learners.kriging.covariance import Covariance
+from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
+from undermap.learners.sites import Sites
+
+
+class Conditioned:
+    """The process given measurements at ``sites``. Its variances need no measured value."""
+
+    def __init__(self, covariance: Covariance, sites: Sites, known_noise: Floats | float = 0.0) -> None:
+        self.covariance, self.sites = covariance, sites
+        matrix = covariance.between(sites, sites, lower_only=True)
+        matrix[np.diag_indices(len(sites))] += covariance.noise + known_noise
+        self.whitener = lapack.invert_triangle(lapack.cholesky(matrix))
+
+    def explained(self, places: Sites) -> Floats:
+        """One row a place. The product of two rows is the part of their covariance that the samples remove."""
+        return self.covariance.between(places, self.sites) @ self.whitener.T
+
+    def variance(self, places: Sites) -> Floats:
+        """Of a new measurement, noise included."""
+        explained = self.explained(places)
+        return np.maximum(self.covariance.signal_variance - np.vecdot(explained, explained), 0) + self.covariance.noise
+
+    def weights(self, y: Floats, suspects: Flags) -> tuple[Floats, Flags]:
+        """The kriging weights, and the outliers (``suspects`` among them), whose weights are zero."""
+        weights = (self.whitener @ y) @ self.whitener
+        precisions = np.einsum("ij,ij->j", self.whitener, self.whitener)
+        outliers = np.zeros(len(y), dtype=bool)
+        removed = np.empty((0, len(y)))
+        # One at a time, because a gross error makes its neighbours look wrong too.
+        while True:
+            residuals = np.where(outliers, 0, np.abs(weights) / np.sqrt(np.maximum(precisions, 1e-12)))
+            if (suspects & ~outliers).any():
+                worst = np.flatnonzero(suspects & ~outliers)[0]
+            elif outliers.sum() < MOST_OUTLIERS * len(y) and residuals.max() > outlier_limit(residuals[~outliers]):
+                worst = residuals.argmax()
+            else:
+                return np.where(outliers, 0, weights), outliers
+            column = self.whitener[worst:, worst] @ self.whitener[worst:] - removed[:, worst] @ removed
+            weights -= column * weights[worst] / column[worst]
+            precisions -= column**2 / column[worst]
+            removed = np.vstack([removed, column / np.sqrt(column[worst])])
+            outliers[worst] = True

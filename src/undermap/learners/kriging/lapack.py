@@ -1,0 +1,42 @@
+"""In-place LAPACK calls that release the GIL, which SciPy's wrappers hold: folds could not run side by side.
+
+Every matrix is a C-ordered float64 array of which the lower triangle counts.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from undermap.core.arrays import Floats
+
+
+@cache
+def _routine(name: str, n_arguments: int) -> Any:
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+
+
+def _call(name: str, matrix: Floats, *flags: bytes) -> Floats:
+    assert matrix.dtype == np.float64 and matrix.flags.c_contiguous and matrix.shape[0] == matrix.shape[1]
+    size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
+    # Fortran sees the transpose, hence the upper triangle.
+    arguments = (b"U", *flags, size, matrix.ctypes.data, size, ctypes.byref(status))
+    _routine(name, len(arguments))(*arguments)
+    if status.value:
+        raise np.linalg.LinAlgError(f"{name} failed at row {status.value}")
+    return matrix
+
+
+def cholesky(matrix: Floats) -> Floats:
+    return _call("dpotrf", matrix)
+
+
+def invert_triangle(factor: Floats) -> Floats:
+    return _call("dtrtri", factor, b"N")
+
+
+def invert_from_cholesky(factor: Floats) -> Floats:
+    return _call("dpotri", factor)
