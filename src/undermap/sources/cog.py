@@ -24,9 +24,8 @@ class Cog:
     """``read(start, end)`` gives the file's bytes. ``grids`` holds the full resolution, then each overview."""
 
     def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
-        self.name, self._read = name, read
-        self._failure: UndermapError | None = None
-        self._levels = self._wait(lambda: TIFF.open("", store=self, prefetch=_HEADER_BYTES)).ifds
+        self._store = _Store(name, read)
+        self._levels = self._store.wait(lambda: TIFF.open("", store=self._store, prefetch=_HEADER_BYTES)).ifds
         first = self._levels[0]
         keys = first.geo_key_directory
         if not (keys and first.tile_width and first.model_tiepoint and first.model_pixel_scale):
@@ -60,7 +59,15 @@ class Cog:
             tile = await self._levels[level].fetch_tile(column, row)
             return np.asarray(await tile.decode()).reshape(self.block_shape(level))
 
-        return self._wait(decode)
+        return self._store.wait(decode)
+
+
+class _Store:
+    """What async-tiff reads from, and the way back from its coroutines."""
+
+    def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
+        self.name, self._read = name, read
+        self._failure: UndermapError | None = None
 
     async def get_range_async(self, path: str, *, start: int, end: int) -> bytes:
         try:
@@ -73,7 +80,7 @@ class Cog:
     async def get_ranges_async(self, path: str, *, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
         return [await self.get_range_async(path, start=a, end=b) for a, b in zip(starts, ends, strict=True)]
 
-    def _wait(self, begin: Callable[[], Awaitable[Any]]) -> Any:
+    def wait(self, begin: Callable[[], Awaitable[Any]]) -> Any:
         async def finish() -> Any:
             return await begin()
 

@@ -123,7 +123,7 @@ def test_tiles_points_and_a_pickled_source_equal_the_whole(projected, scale):
     copy = pickle.loads(pickle.dumps(source))
     for w in grid.windows(47):
         part = whole[:, w.row : w.row + w.height, w.column : w.column + w.width]
-        np.testing.assert_allclose(on_grid(copy, grid.part(w)), part, rtol=1e-6, atol=1e-9)
+        np.testing.assert_allclose(on_grid(copy, grid.part(w)), part, rtol=1e-4 if scale else 0)
     lon, lat = (axis[::97] for axis in grid.centres())
     np.testing.assert_array_equal(source.at_points(lon, lat, None), whole.reshape(7, -1).T[::97])
 

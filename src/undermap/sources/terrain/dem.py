@@ -1,12 +1,12 @@
 """Elevation as a set of sheets, and its means over squares that may span several of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Floats, groups
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, reproject, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.sources.squares import add_squares
@@ -22,14 +22,6 @@ class Sheet:
 
     grid: Grid
     read: Callable[[Window], Floats]
-
-
-def groups(major: Floats, minor: Floats) -> Iterator[Ints]:
-    """The indices that share each pair of whole numbers."""
-    keys = major.astype(np.int64) * 2**32 + minor.astype(np.int64)
-    order = np.argsort(keys, kind="stable")
-    if len(order):
-        yield from np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 class Dem(ABC):

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Floats, Ints, groups
 from undermap.core.errors import import_extra
-from undermap.sources.terrain.dem import Dem, Sheet, groups
+from undermap.sources.terrain.dem import Dem, Sheet
 from undermap.sources.terrain.ground import cell_sides, middle_cell
 
 _BLOCK = 256

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints, State
+from undermap.core.arrays import Floats, Ints, State, groups
 from undermap.core.errors import InputError, import_extra
 from undermap.core.running import in_parallel
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
 from undermap.sources.source import Source
 from undermap.sources.terrain.copernicus import Copernicus
-from undermap.sources.terrain.dem import Dem, Sheet, box_around, groups
+from undermap.sources.terrain.dem import Dem, Sheet, box_around
 from undermap.sources.terrain.files import DemFiles, recorded_path
 from undermap.sources.terrain.flow import flow_limit, specific_catchment
 from undermap.sources.terrain.ground import cell_steps, middle_cell
