@@ -27,7 +27,11 @@ MEASUREMENTS = (
     Option("group", "COL", "Rows that are held out together, such as a well or a farm."),
     Option("dataset", "COL", "The survey or country of each row, for results by dataset."),
     Option("join", "FILE", "A table of soil horizons to join to the sites."),
+    Option("join_on", "COL", "The column that links sites to horizons, or SITE_COL=HORIZON_COL."),
     Option("interval", "TOP-BOTTOM", "The depth interval in cm that horizons are averaged over, such as 0-30."),
+    flag("stock", "Model the carbon stock over --interval, in t C/ha, from contents, bulk density and stones."),
+    Option("bulk_density", "COL", "The fine earth's bulk density, if it is not recognised by name."),
+    Option("stones", "COL", "The share of stones by volume, if it is not recognised by name."),
 )
 TABLE = (*POSITIONS, *MEASUREMENTS)
 

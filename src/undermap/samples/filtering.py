@@ -38,10 +38,7 @@ def matching(samples: Samples, expression: str | None) -> Samples:
     """``samples`` less the rows for which ``expression`` does not hold."""
     if expression is None:
         return samples
-    holds = _Condition(samples, expression).holds()
-    if not holds.any():
-        raise InputError(f"No row of {samples.name} matches --where {expression!r}. Check its values and their case.")
-    return samples.without(~holds, EXCLUDED_BY_WHERE)
+    return samples.without(~_Condition(samples, expression).holds(), EXCLUDED_BY_WHERE)
 
 
 class _Condition:

@@ -43,8 +43,8 @@ _GRID = [
 _GEOMETRY = "geo|geometry|geom|thegeom|wkt|wktgeom"
 _ANGLE = re.compile(
     r"(?P<before>[NSEWO]?) ?(?P<sign>[-+]?)(?P<degrees>\d{1,3}(?:[.,]\d+)?)"
-    r"(?:(?:[ °˚od:]|deg){1,3}(?P<minutes>\d\d?(?:[.,]\d+)?)(?:[ '′’´m:]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?)?"
-    r"""[ °˚o'′’´"″”ms]{0,4}(?P<after>[NSEWOnew]?)"""
+    r"(?:(?:[ °˚od:]|deg){1,3}(?P<minutes>\d\d?(?:[.,]\d+)?)(?:[ '′’m:]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?)?"
+    r"""[ °˚o'′’"″”ms]{0,4}(?P<after>[NSEWOnew]?)"""
 )
 _OLD_DATUMS = {"nad27": "EPSG:4267", "epsg4267": "EPSG:4267", "nad1927": "EPSG:4267"}
 _CRS_REMEDY = "Give their reference system with --crs, such as --crs EPSG:32755"
@@ -152,7 +152,7 @@ def _coordinates(samples: Samples, column: str, sides: str, projected: bool) -> 
 
 
 def _angle(text: str) -> tuple[float, str] | None:
-    match = _ANGLE.fullmatch(tidy(text.replace("´", "'")))
+    match = _ANGLE.fullmatch(tidy(text.replace("\u00b4", "'")))
     if match is None or (match["before"] and match["after"]):
         return None
     degrees, minutes, seconds = (
@@ -165,11 +165,16 @@ def _angle(text: str) -> tuple[float, str] | None:
     return sign * (degrees + minutes / 60 + seconds / 3600), side
 
 
+def geometry_name(table: pd.DataFrame) -> str | None:
+    names = [str(name) for name, dtype in table.dtypes.items() if dtype.name == "geometry"]
+    active = getattr(table, "active_geometry_name", None)
+    return active if isinstance(active, str) and active in names else next(iter(names), None)
+
+
 def _own_geometry(table: pd.DataFrame) -> Any:
-    name = getattr(table, "active_geometry_name", None)
-    if not isinstance(name, str) or name not in table.columns:
-        return None
-    return None if (table[name].isna() | table[name].is_empty).all() else table[name]
+    name = geometry_name(table)
+    shapes = None if name is None else table[name].array
+    return None if shapes is None or (shapes.isna() | shapes.is_empty).all() else shapes
 
 
 def _text_geometry(samples: Samples) -> Any:
@@ -190,7 +195,7 @@ def _text_geometry(samples: Samples) -> Any:
     shapes[~is_json] = shapely.from_wkt(text[~is_json], on_invalid="ignore")
     unreadable = (shapely.is_missing(shapes) & (text != ""))[samples.rows]
     refuse_cells(samples, column, unreadable, "is neither GeoJSON nor WKT. Correct it, or name --x and --y")
-    return geopandas.GeoSeries(shapes)
+    return geopandas.GeoSeries(shapes).array
 
 
 def _from_geometry(samples: Samples, shapes: Any, crs: str | None) -> tuple[Samples, str | None]:
@@ -199,7 +204,7 @@ def _from_geometry(samples: Samples, shapes: Any, crs: str | None) -> tuple[Samp
     own = shapes.crs.to_string() if shapes.crs and (shapes.crs.is_geographic or shapes.crs.is_projected) else None
     if crs and own and not same_crs(crs, own):
         samples = samples.noting(f"{samples.name} declares {shapes.crs.name}, and was read in {crs} as asked.")
-    crs, points = crs or own, shapes.to_numpy().copy()
+    crs, points = crs or own, np.array(shapes, object)
     points[shapely.is_empty(points)] = None
     if (extended := shapely.get_type_id(points) > 0).any():
         points[extended] = shapely.point_on_surface(points[extended])

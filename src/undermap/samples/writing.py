@@ -15,12 +15,12 @@ from undermap.core.arrays import Array, Floats
 from undermap.core.errors import InputError
 from undermap.core.files import atomic_path
 from undermap.geo.globe import WGS84
-from undermap.samples.cells import as_text
+from undermap.samples.cells import as_text, parse_cells
 from undermap.samples.embeddings import ORIGIN_COLUMNS
 from undermap.samples.files import open_table
 from undermap.samples.names import distinct_names, key
 from undermap.samples.options import TableOptions
-from undermap.samples.positions import coordinate_columns, every_position, locate
+from undermap.samples.positions import coordinate_columns, every_position, geometry_name, locate
 from undermap.samples.samples import Samples
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -43,7 +43,8 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
     A column of the user's that bears one of the new names is kept as ``NAME_input``.
     """
     table = samples.table
-    status = pd.Series(samples.dropped, dtype=object).reindex(table.index, fill_value="ok")
+    status = pd.Series(samples.dropped, dtype=object).reindex(table.index, fill_value="part of a profile")
+    status.iloc[samples.rows] = "ok"
     added = {name: _spread(values, samples) for name, values in columns.items()} | {"status": status}
     stale = ["status"] if ORIGIN_COLUMNS[0] in table.columns else []
     if "A00" in columns:
@@ -62,7 +63,10 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
 
 
 def _holds(table: pd.DataFrame, positions: pd.DataFrame) -> bool:
-    return all(name in table.columns and table[name].equals(column) for name, column in positions.items())
+    if not {"lon", "lat"} <= set(table.columns):
+        return False
+    own = np.column_stack([parse_cells(table[name], None).values for name in positions.columns])
+    return bool((np.isclose(own, positions, rtol=0, atol=1e-9) | positions.isna().to_numpy()).all())
 
 
 def _spread(values: Array, samples: Samples) -> pd.Series:
@@ -88,12 +92,8 @@ def write_table(frame: pd.DataFrame, path: str | Path, lon: Floats | None = None
             _write_vector(_one_type_a_column(_with_geometry(frame, Path(path), lon, lat)), temporary, _DRIVERS[suffix])
 
 
-def _geometry_name(frame: pd.DataFrame) -> str | None:
-    return next((str(name) for name, dtype in frame.dtypes.items() if dtype.name == "geometry"), None)
-
-
 def _without_geometry(frame: Any) -> pd.DataFrame:
-    name = _geometry_name(frame)
+    name = geometry_name(frame)
     if name is None:
         return frame
     shapes, plain = frame[name], pd.DataFrame(frame.drop(columns=name))
@@ -139,7 +139,7 @@ def _one_type_a_column(frame: pd.DataFrame) -> pd.DataFrame:
 def _with_geometry(frame: pd.DataFrame, path: Path, lon: Floats | None, lat: Floats | None) -> Any:
     import geopandas
 
-    name = _geometry_name(frame)
+    name = geometry_name(frame)
     if lon is None or lat is None:
         if name is not None and frame[name].array.crs is not None:
             return geopandas.GeoDataFrame(frame, geometry=name)
