@@ -1,0 +1,1 @@
+"""Which embedding dimensions matter to a target, where, and what they observe."""

@@ -1,0 +1,47 @@
+"""The study in a few sentences."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from undermap.analysis.explain.groups import POOLED, listed
+from undermap.analysis.explain.significance import FALSE_DISCOVERY_RATE
+
+# Held-out R² below this is too little for importances to mean much.
+_LEAST_SKILL = 0.1
+
+
+class Findings(NamedTuple):
+    skilled: bool
+    sentences: list[str]
+
+
+def findings(tables: dict[str, pd.DataFrame]) -> Findings:
+    scores = tables["scores"]
+    r2 = scores[scores["dataset"] == POOLED].set_index("scheme")["r2"].dropna()
+    skilled = bool(r2.get("spatial", 0) >= _LEAST_SKILL)
+    if "spatial" not in r2:
+        sentences = ["No ground could be held out, so it is unknown whether the embeddings predict the target."]
+    else:
+        verdict = "predict part of the target" if skilled else "show little or no skill"
+        advice = "" if skilled else " Read the rankings with care."
+        sentences = [f"The embeddings {verdict} on held-out ground: R² {r2['spatial']:.2f}.{advice}"]
+    if "out_of_bag" in r2:
+        sentences.append(f"Out of bag, where a row's neighbours are in the training set, R² is {r2['out_of_bag']:.2f}.")
+    importance, correlations = tables["importance"], tables["correlations"]
+    pooled = correlations[correlations["scope"] == "pooled"]
+    usual = (pooled["pearson_p_adjusted"] < FALSE_DISCOVERY_RATE).sum()
+    first = importance[importance["dataset"] == POOLED].nlargest(3, "mean")["feature"]
+    sentences += [
+        f"{listed(first)} lead by importance.",
+        f"Allowing for spatial autocorrelation, {pooled['pearson_significant'].sum()} of {len(pooled)} dimensions are "
+        f"significantly correlated with the target; the usual test finds {usual}.",
+    ]
+    if "transfer" in tables:
+        leading, transfer = tables["leading"], tables["transfer"]["r2"]
+        shared = listed(leading.loc[leading["reach"] == "shared", "feature"]) or "none"
+        sentences += [
+            f"Leading dimensions that hold in every dataset: {shared}.",
+            f"In a dataset that the forest has not seen, R² runs from {transfer.min():.2f} to {transfer.max():.2f}.",
+        ]
+    return Findings(skilled, sentences)

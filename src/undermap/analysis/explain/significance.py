@@ -1,0 +1,70 @@
+"""Correlations and their tests: the usual one, and one that allows for spatial autocorrelation."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csc_array
+from scipy.spatial.distance import cdist
+from scipy.special import betainc
+from scipy.stats import false_discovery_control
+
+from undermap.core.arrays import Floats
+
+FALSE_DISCOVERY_RATE = 0.05
+# Up to 2,000 rows every pair counts. Beyond, a random sample of rows is paired with all the others.
+_PAIRS, _FEWEST_ANCHORS, _ANCHORS_AT_ONCE = 4_000_000, 300, 64
+
+
+def standardised(values: Floats) -> Floats:
+    centred = values - values.mean(axis=0, dtype=np.float64)
+    return centred / centred.std(axis=0)
+
+
+def correlate(first: Floats, second: Floats, xyz: Floats) -> pd.DataFrame:
+    """A row for each column of ``first`` with each column of ``second``. None may be constant or incomplete."""
+    (n, k), scores = first.shape, standardised(np.hstack([first, second]))
+    r = np.clip(scores[:, :k].T @ scores[:, k:] / n, -1, 1).ravel()
+    shares, likeness = _correlograms(scores, xyz)
+    # Clifford, Richardson and Hémon (1989): the variance of r between independent, autocorrelated fields.
+    variance = 1 / n + (1 - 1 / n) * ((likeness[:, :k].T * shares) @ likeness[:, k:]).ravel()
+    effective = np.minimum(1 + 1 / np.maximum(variance, 1 / n), n)
+    tests = {"p": _p_value(r, n), "effective_n": effective, "p_spatial": _p_value(r, effective)}
+    return pd.DataFrame({"n": n, "r": r, **tests})
+
+
+def adjusted(tests: pd.DataFrame) -> pd.DataFrame:
+    """Add Benjamini-Hochberg p-values over all the rows. The spatial one decides what is ``significant``."""
+    if tests.empty:
+        return tests
+    spatial = false_discovery_control(tests["p_spatial"])
+    return tests.assign(
+        p_adjusted=false_discovery_control(tests["p"]),
+        p_spatial_adjusted=spatial,
+        significant=spatial < FALSE_DISCOVERY_RATE,
+    )
+
+
+def _p_value(r: Floats, n: Floats | int) -> Floats:
+    """The two-sided t test, which needs more than two observations."""
+    return np.where(n > 2, betainc(np.maximum(n - 2, 1e-9) / 2, 0.5, (1 - r) * (1 + r)), 1.0)
+
+
+def _correlograms(scores: Floats, xyz: Floats) -> tuple[Floats, Floats]:
+    """For each class of distance: its share of all pairs of rows, and each column's correlation between them."""
+    n = len(scores)
+    anchors = np.random.default_rng(0).permutation(n)[: max(_PAIRS // n, _FEWEST_ANCHORS)]
+    step = min(max(_PAIRS // n, 1), _ANCHORS_AT_ONCE)
+    # Classes are finest among near neighbours, where the correlation changes fastest. The first is one position.
+    quantiles = np.concatenate([np.geomspace(min(2 / n, 0.1), 0.1, 8), np.linspace(0.1, 1, 13)[:-1]])
+    edges = np.unique([0, *np.quantile(cdist(xyz, xyz[anchors[:step]]), quantiles)])
+    count = len(edges) + 1
+    pairs, products = np.zeros(count), np.zeros((count, scores.shape[1]))
+    for start in range(0, len(anchors), step):
+        own = anchors[start : start + step]
+        classes = np.searchsorted(edges, cdist(xyz, xyz[own]))
+        cells = (classes + count * np.arange(len(own))).ravel()
+        members = csc_array((np.ones(len(cells)), cells, np.arange(n + 1) * len(own)), shape=(count * len(own), n))
+        products += np.einsum("akc,ac->kc", (members @ scores).reshape(len(own), count, -1), scores[own])
+        pairs += np.bincount(classes.ravel(), minlength=count)
+    pairs[0] -= len(anchors)
+    products[0] -= np.sum(scores[anchors] ** 2, axis=0)
+    return pairs / pairs.sum(), products / np.maximum(pairs, 1)[:, None]
