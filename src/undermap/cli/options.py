@@ -16,9 +16,12 @@ POSITIONS = (
     Option("crs", "CRS", "The coordinates' reference system, such as EPSG:32755. Default: WGS84 degrees."),
     Option("where", "EXPR", "Use only the rows that match, such as \"depth < 30 and country == 'FR'\"."),
 )
+PROPERTY = Option(
+    "property", "soc|vs30|temperature", "A preset of units, transform, scale, covariates and extra outputs."
+)
 MEASUREMENTS = (
     Option("censored", "drop|half", "What to do with values such as '< LOD' and '<0.5'."),
-    Option("property", "soc|vs30|temperature", "A preset of units, transform, scale, covariates and extra outputs."),
+    PROPERTY,
     Option("units", "U", "The target's units, where they cannot be read from the file."),
     Option("depth", "COL", "The depth of each measurement."),
     Option("depth_units", "m|cm|ft", "The units of depths, where they cannot be read from the file."),
