@@ -1,5 +1,6 @@
 """A real HTTP server on loopback that behaves like an object store, on a good day or a bad one."""
 
+import os
 import random
 import re
 import socket
@@ -137,21 +138,24 @@ def _file_reply(folder, request):
     if not path or ".." in path.parts or not path.is_file():
         return 404, b""
     status = path.stat()
-    size = status.st_size
+    with path.open("rb") as file:
+        return ranged_reply(request, status.st_size, lambda a, b: os.pread(file.fileno(), b - a, a), status.st_mtime)
+
+
+def ranged_reply(request, size, read, modified=0.0):
+    """The reply for a file of ``size`` bytes, which ``read(start, end)`` gives."""
     headers = {
         "Accept-Ranges": "bytes",
-        "ETag": f'"{status.st_mtime_ns:x}-{size:x}"',
-        "Last-Modified": formatdate(status.st_mtime, usegmt=True),
+        "ETag": f'"{modified}-{size}"',
+        "Last-Modified": formatdate(modified, usegmt=True),
     }
     if request.method == "HEAD":
         return 200, b"", {**headers, "Content-Length": size}
     span = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("range", ""))
     if not span:
-        return 200, path.read_bytes(), headers
+        return 200, read(0, size), headers
     first, last = span.groups()
     start, end = (int(first), min(int(last or size) + 1, size)) if first else (max(size - int(last), 0), size)
     if start >= size:
         return 416, b"", {"Content-Range": f"bytes */{size}"}
-    with path.open("rb") as file:
-        file.seek(start)
-        return 206, file.read(end - start), {**headers, "Content-Range": f"bytes {start}-{end - 1}/{size}"}
+    return 206, read(start, end), {**headers, "Content-Range": f"bytes {start}-{end - 1}/{size}"}

@@ -18,8 +18,10 @@ from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
 
 USER_AGENT = f"undermap/{__version__}"
+RESUME_ADVICE = " Run the command again to resume; `undermap doctor` tests the connection."
 
 _PATIENCE_SECONDS = 120
+_LONGEST_WAIT_SECONDS = 2.0
 
 
 class NotFoundError(ServiceError):
@@ -56,9 +58,9 @@ class Remote:
 
     def read_cached(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         """The same, kept in the disk cache if it came over the network."""
-        key = f"{self.root}/{path}#{start}-{end}"
         if not self.is_url:
             return self.read(path, start, end)
+        key = self._key(path, start, end)
         if (data := disk_cache().get(key)) is None:
             disk_cache().put(key, data := self.read(path, start, end))
         return data
@@ -69,7 +71,7 @@ class Remote:
         retrying = Retrying(
             retry=retry_if_exception_type((GenericError, _ShortReplyError)),
             stop=stop_after_attempt(self._attempts) | stop_after_delay(_PATIENCE_SECONDS),
-            wait=wait_random_exponential(0.05, 2.0),
+            wait=wait_random_exponential(0.05, _LONGEST_WAIT_SECONDS),
             reraise=True,
         )
         try:
@@ -77,8 +79,14 @@ class Remote:
         except FileNotFoundError:
             raise NotFoundError(f"{self.root}/{path} does not exist.") from None
         except (BaseError, OSError, _ShortReplyError) as error:
-            advice = " Run the command again to resume; `undermap doctor` tests the connection." if self.is_url else ""
+            advice = RESUME_ADVICE if self.is_url else ""
             raise ServiceError(f"Could not read {self.root}/{path}: {_reason(error)}.{advice}") from None
+
+    def is_cached(self, path: str, start: int = 0, end: int | None = None) -> bool:
+        return disk_cache().has(self._key(path, start, end))
+
+    def _key(self, path: str, start: int, end: int | None) -> str:
+        return f"{self.root}/{path}#{start}-{end}"
 
     def _read_once(self, path: str, start: int, end: int | None) -> tuple[bytes, int]:
         # Even a whole file is asked for as a range, because the reply then states the true length.

@@ -1,0 +1,240 @@
+"""Embeddings from Earth Engine. It is asked only for pixels, so that a scale means what it does in the archive."""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from affine import Affine
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from undermap.core.arrays import Floats, Ints, State
+from undermap.core.cache import disk_cache
+from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, decode
+from undermap.core.errors import InputError, ServiceError, import_extra
+from undermap.core.running import in_parallel
+from undermap.geo.grid import Grid, Window
+from undermap.sources import known_pixel
+from undermap.sources.services import service_url
+from undermap.sources.zones import (
+    FILE_METRES,
+    Boxes,
+    Pieces,
+    Share,
+    ZonedSource,
+    cells_between,
+    equator_of,
+    level_metres,
+)
+
+COLLECTION = "GOOGLE/SATELLITE_EMBEDDING/V1/ANNUAL"
+
+# Well under the service's limits: 5,000 features and 48 MiB a reply, and 40 requests at once.
+_BATCH_PIXELS, _BLOCK_SIDE, _AT_ONCE = 1000, 256, 8
+_MASKED = -2.0
+_JSON_BYTES_A_PIXEL = 1500
+_DEADLINE_MILLISECONDS = 300_000
+_requests, _signing_in = threading.BoundedSemaphore(_AT_ONCE), threading.Lock()
+
+
+class _Part(NamedTuple):
+    """The boxes in one block, the window that holds them, and the rows and columns of the pixels that they touch."""
+
+    boxes: Boxes
+    window: Window
+    cells: Ints
+
+    @property
+    def is_dense(self) -> bool:
+        return self.cells.shape[1] > _BATCH_PIXELS
+
+
+class EarthEngineSource(ZonedSource):
+    def __init__(self, scale: float) -> None:
+        super().__init__(scale)
+        self._years: list[int] = []
+
+    def years(self) -> list[int]:
+        self._years = self._years or json.loads(_kept("years", _ask_years))
+        return self._years
+
+    def describe(self) -> State:
+        return {"kind": "earthengine", "collection": COLLECTION, "scale": self.scale}
+
+    def download_bytes(self, lon: Floats, lat: Floats, years: Ints | None) -> int:
+        zones = Pieces(lon, lat, self._each_year(years, len(lon)), self._half).in_own_zones()
+        return sum(_bytes_of(grid, parts) for grid, parts in self._batches(zones))
+
+    def grid_download_bytes(self, tiles: list[Grid], year: int | None) -> int:
+        sample = tiles[:: len(tiles) // 4 + 1]
+        sampled = sum(self.download_bytes(*tile.centres(), self._each_year(year, tile.size)) for tile in sample)
+        return sampled * sum(tile.size for tile in tiles) // max(sum(tile.size for tile in sample), 1)
+
+    def _read(self, zones: list[Boxes], *, mapping: bool) -> Iterator[Share]:
+        batches = list(self._batches(zones))
+        label = None if mapping or not batches else "Asking Earth Engine"
+        for shares in in_parallel(lambda batch: list(_shares(*batch)), batches, label, threads=_AT_ONCE):
+            yield from shares
+
+    def _batches(self, zones: list[Boxes]) -> Iterator[tuple[Grid, list[_Part]]]:
+        """One for each request: a dense block alone, or sparse ones together."""
+        for boxes in zones:
+            grid, batch, pixels = _lattice(boxes.epsg, level_metres(self.scale)), list[_Part](), 0
+            for block, touching in boxes.by_block(grid, _BLOCK_SIDE, _BLOCK_SIDE):
+                part = _part_of(grid, block, touching)
+                pixels += part.cells.shape[1]
+                if batch and pixels > _BATCH_PIXELS:
+                    yield grid, batch
+                    batch, pixels = [], part.cells.shape[1]
+                batch.append(part)
+            if batch:
+                yield grid, batch
+
+
+def check_earth_engine() -> str:
+    grid = _lattice(known_pixel.EPSG, level_metres(0))
+    cells = np.array(grid.to_cells(np.array([known_pixel.LON]), np.array([known_pixel.LAT])), int)
+    values = np.frombuffer(_asked(lambda ee: _ask_cells(ee, known_pixel.YEAR, grid, cells)), np.float32)
+    expected = decode(np.array(known_pixel.CODES, np.int8))
+    if not np.allclose(values[: len(expected)], expected, atol=1e-6):
+        raise ServiceError(
+            f"The known pixel starts {values[: len(expected)]}, not {expected}. Use the archive instead."
+        )
+    disk_cache().put(_key("years"), _asked(_ask_years))
+    return "the known pixel matches"
+
+
+def _lattice(epsg: int, pixel: float) -> Grid:
+    """A whole zone and more, with pixel edges where the stored levels have theirs."""
+    files_across, files_down, per_file = 64, 256, round(FILE_METRES / pixel)
+    west, north = 500_000 - files_across / 2 * FILE_METRES, equator_of(epsg) + files_down / 2 * FILE_METRES
+    return Grid(
+        f"EPSG:{epsg}", Affine(pixel, 0, west, 0, -pixel, north), files_down * per_file, files_across * per_file
+    )
+
+
+def _part_of(grid: Grid, block: Window, boxes: Boxes) -> _Part:
+    window = boxes.window(grid, block)
+    top, bottom, left, right = boxes.on(grid)
+    rows = np.clip([np.floor(top), np.ceil(bottom)], window.row, window.row + window.height)
+    columns = np.clip([np.floor(left), np.ceil(right)], window.column, window.column + window.width)
+    _, row, column = cells_between(*rows, *columns)
+    return _Part(boxes, window, np.array(np.divmod(np.unique(row * grid.width + column), grid.width)))
+
+
+def _subject(grid: Grid, parts: list[_Part]) -> str:
+    wanted = parts[0].window if parts[0].is_dense else np.hstack([part.cells for part in parts]).tolist()
+    return f"{parts[0].boxes.year} {grid.crs} {grid.transform.a} {hashlib.sha256(str(wanted).encode()).hexdigest()}"
+
+
+def _bytes_of(grid: Grid, parts: list[_Part]) -> int:
+    if disk_cache().has(_key(_subject(grid, parts))):
+        return 0
+    if parts[0].is_dense:
+        return 4 * DIMENSIONS * parts[0].window.height * parts[0].window.width
+    return _JSON_BYTES_A_PIXEL * sum(part.cells.shape[1] for part in parts)
+
+
+def _shares(grid: Grid, parts: list[_Part]) -> Iterator[Share]:
+    first, year = parts[0], parts[0].boxes.year
+    if first.is_dense:
+        reply = _kept(_subject(grid, parts), lambda ee: _ask_window(ee, year, grid.part(first.window)))
+        pixels = np.frombuffer(reply, np.float32).reshape(first.window.height, first.window.width, DIMENSIONS)
+        yield first.boxes.share(grid, first.window, np.moveaxis(pixels, -1, 0))
+        return
+    reply = _kept(_subject(grid, parts), lambda ee: _ask_cells(ee, year, grid, np.hstack([p.cells for p in parts])))
+    values = np.frombuffer(reply, np.float32).reshape(-1, DIMENSIONS)
+    for boxes, window, (rows, columns) in parts:
+        pixels = np.zeros((window.height, window.width, DIMENSIONS), np.float32)
+        pixels[rows - window.row, columns - window.column], values = values[: len(rows)], values[len(rows) :]
+        yield boxes.share(grid, window, np.moveaxis(pixels, -1, 0))
+
+
+def _layer(ee: Any, year: int, grid: Grid) -> Any:
+    epsg = int(grid.crs.removeprefix("EPSG:"))
+    zone = ee.Filter.eq("UTM_ZONE", f"{epsg % 100}{'S' if equator_of(epsg) else 'N'}")
+    images = ee.ImageCollection(COLLECTION).filterDate(f"{year}-01-01", f"{year + 1}-01-01").filter(zone)
+    # A mosaic of no images has no bands, which is an error to sample.
+    blank = ee.Image.constant([0] * DIMENSIONS).rename(list(DIMENSION_NAMES)).selfMask()
+    return ee.Image(ee.Algorithms.If(images.size(), images.mosaic(), blank))
+
+
+def _ask_years(ee: Any) -> bytes:
+    starts = ee.ImageCollection(COLLECTION).aggregate_array("system:time_start").distinct().getInfo()
+    return json.dumps(sorted({datetime.fromtimestamp(start / 1000, UTC).year for start in starts})).encode()
+
+
+def _ask_cells(ee: Any, year: int, grid: Grid, cells: Ints) -> bytes:
+    centres = np.transpose(grid.to_map(*(cells + 0.5))).tolist()
+    points = [ee.Feature(ee.Geometry.Point(centre, grid.crs), {"row": row}) for row, centre in enumerate(centres)]
+    sampled = _layer(ee, year, grid).sampleRegions(
+        ee.FeatureCollection(points), ["row"], projection=ee.Projection(grid.crs, list(grid.transform)[:6])
+    )
+    reply = ee.data.computeFeatures({"expression": sampled, "fileFormat": "PANDAS_DATAFRAME"})
+    # Masked points are left out without a word, so the reply is joined by row and never by position.
+    values = np.full((len(points), DIMENSIONS), np.nan, np.float32)
+    if len(reply):
+        values[reply["row"].to_numpy(int)] = reply[list(DIMENSION_NAMES)].to_numpy()
+    return values.tobytes()
+
+
+def _ask_window(ee: Any, year: int, window: Grid) -> bytes:
+    t = window.transform
+    request = {
+        "expression": _layer(ee, year, window).unmask(_MASKED, False).toFloat(),
+        "fileFormat": "NUMPY_NDARRAY",
+        "grid": {
+            "crsCode": window.crs,
+            "dimensions": {"width": window.width, "height": window.height},
+            "affineTransform": {"scaleX": t.a, "translateX": t.c, "scaleY": t.e, "translateY": t.f},
+        },
+    }
+    values = structured_to_unstructured(ee.data.computePixels(request)[list(DIMENSION_NAMES)], np.float32)
+    return np.where(values == _MASKED, np.float32("nan"), values).tobytes()
+
+
+def _key(subject: str) -> str:
+    return f"{service_url('UNDERMAP_EARTHENGINE')} {COLLECTION} {subject}"
+
+
+def _kept(subject: str, ask: Callable[[Any], bytes]) -> bytes:
+    if (reply := disk_cache().get(_key(subject))) is None:
+        disk_cache().put(_key(subject), reply := _asked(ask))
+    return reply
+
+
+def _asked(ask: Callable[[Any], bytes]) -> bytes:
+    """The client retries 429, 5xx and broken connections itself."""
+    ee = import_extra("ee", "earthengine")
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        _sign_in(ee)
+        with _requests:
+            return ask(ee)
+    except (ee.EEException, GoogleAuthError, OSError) as error:
+        raise ServiceError(
+            f"Earth Engine failed: {error}. Without --embeddings, the archive is used instead."
+        ) from None
+
+
+def _sign_in(ee: Any) -> None:
+    """A session that the caller has begun is used as it is."""
+    advice = "Run `earthengine authenticate` and `earthengine set_project PROJECT`, or use the public archive."
+    with _signing_in:
+        if ee.data.is_initialized():
+            return
+        # With neither, Google's client would spend seconds looking for a cloud machine's credentials.
+        if not (Path(ee.oauth.get_credentials_path()).exists() or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")):
+            raise InputError(f"You are not signed in to Earth Engine. {advice}")
+        try:
+            ee.Initialize(url=service_url("UNDERMAP_EARTHENGINE"))
+        except ee.EEException as error:
+            ee.Reset()
+            raise InputError(f"Earth Engine refused the sign-in: {' '.join(str(error).split())} {advice}") from None
+        ee.data.setDeadline(_DEADLINE_MILLISECONDS)
