@@ -185,6 +185,8 @@ class Catalogues:
         layout = {"tiled": True, "blockxsize": self.block, "blockysize": self.block, "compress": "deflate"}
         profile = {"height": len(pixels), "width": len(pixels), "count": 1, "dtype": pixels.dtype, "crs": _crs()}
         profile |= {"transform": transform, "predictor": 3 if real else 2, "nodata": -32768 if real else 0}
+        if "planetary-sentinel-2" in str(target) and pixels.itemsize == 2:
+            profile |= {"nbits": 15, "predictor": 1}
         with rasterio.open(target, "w", driver="GTiff", **profile, **layout) as file:
             if transform.a == 30:
                 file.update_tags(AREA_OR_POINT="Point")

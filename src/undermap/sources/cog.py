@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,7 +15,7 @@ from undermap.core.arrays import Array
 from undermap.core.errors import ServiceError, UndermapError
 from undermap.geo.grid import Grid
 
-_HEADER_BYTES = 65536
+HEADER_BYTES = 65536
 _PIXEL_IS_POINT = 2
 # Threads that want the same bytes take turns, so the later ones find them in the cache.
 _TURNS = [threading.Lock() for _ in range(4096)]
@@ -25,7 +26,7 @@ class Cog:
 
     def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
         self._store = _Store(name, read)
-        self._levels = self._store.wait(lambda: TIFF.open("", store=self._store, prefetch=_HEADER_BYTES)).ifds
+        self._levels = self._store.wait(lambda: TIFF.open("", store=self._store, prefetch=HEADER_BYTES)).ifds
         first = self._levels[0]
         keys = first.geo_key_directory
         if not (keys and first.tile_width and first.model_tiepoint and first.model_pixel_scale):
@@ -57,9 +58,19 @@ class Cog:
 
         async def decode() -> Array:
             tile = await self._levels[level].fetch_tile(column, row)
+            if (bits := self._levels[level].bits_per_sample[0]) % 8:
+                return _unpack(zlib.decompress(tile.compressed_bytes), bits, *self.block_shape(level))
             return np.asarray(await tile.decode()).reshape(self.block_shape(level))
 
         return self._store.wait(decode)
+
+
+def _unpack(packed: bytes, bits: int, height: int, width: int) -> Array:
+    """The Planetary Computer packs Sentinel-2 into 15 bits a pixel, which async-tiff cannot decode."""
+    rows = np.pad(np.frombuffer(packed, dtype=np.uint8).reshape(height, -1), ((0, 0), (0, 2))).astype(np.int32)
+    first, skipped = np.divmod(np.arange(width, dtype=np.int32) * bits, 8)
+    spans = rows[:, first] << 16 | rows[:, first + 1] << 8 | rows[:, first + 2]
+    return (spans >> (24 - bits - skipped) & (2**bits - 1)).astype(np.uint16)
 
 
 class _Store:

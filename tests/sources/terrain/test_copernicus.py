@@ -70,6 +70,14 @@ def test_overviews_cost_less_and_nothing_is_fetched_twice(bucket):
     assert 0 < bucket.bytes_sent < fine / 4
 
 
+def test_the_download_is_estimated_until_it_is_cached(bucket):
+    (source,) = open_builtin(["slope"], scale=None, dem=None)
+    places = np.array([179.5, 179.501, 179.9]), np.full(3, 70.01), None
+    assert source.download_bytes(*places) == 2 * 1024**2 * 2.5
+    source.at_points(*places)
+    assert source.download_bytes(*places) == 0
+
+
 def test_sea_is_zero_and_withheld_land_is_missing(bucket):
     np.testing.assert_array_equal(values(["elevation", "slope"], [-30.2, 44.5], [40.1, 40.2]), [[0, 0], [np.nan] * 2])
 

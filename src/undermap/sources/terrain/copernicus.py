@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from affine import Affine
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Floats, groups
 from undermap.core.errors import ServiceError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84
 from undermap.geo.grid import Bounds, Grid, Window
-from undermap.sources.cog import Cog
+from undermap.sources.cog import HEADER_BYTES, Cog
 from undermap.sources.remote import Remote
 from undermap.sources.services import service_url
 from undermap.sources.terrain.dem import Dem, Sheet
@@ -54,20 +54,24 @@ class Copernicus(Dem):
         ]
 
     def download_bytes(self, lon: Floats, lat: Floats) -> int:
-        """The size of the blocks under these points."""
+        """About the size of the blocks under these points, in tiles that have not been opened before."""
         side = min(_BLOCK, _ROWS >> self._level)
-        per_degree = (_ROWS >> self._level) / side
-        blocks = np.unique(np.floor(lon * per_degree) + 1j * np.floor(lat * per_degree))
-        return int(len(blocks) * side**2 * _BYTES_PER_PIXEL)
+        per_degree, blocks = (_ROWS >> self._level) / side, 0
+        lon, lat = (axis[np.isfinite(lon + lat)] for axis in (lon, lat))
+        for at in groups(np.floor(lat), np.floor(lon)):
+            name = _tile_name(math.floor(lat[at[0]]), math.floor(lon[at[0]]))
+            if not self._remote.is_cached(f"{name}/{name}.tif", 0, HEADER_BYTES):
+                blocks += len(groups(lat[at] % 1 * per_degree, lon[at] % 1 * per_degree))
+        return int(blocks * side**2 * _BYTES_PER_PIXEL)
 
     @cached_property
     def _published(self) -> set[str]:
-        return _tile_names(self._remote.read_cached(_TILE_LIST), self._remote)
+        return _listed_tiles(self._remote.read_cached(_TILE_LIST), self._remote)
 
     def _sheet(self, lat: int, lon: int) -> Sheet:
         if (lat, lon) in self._sheets:
             return self._sheets[lat, lon]
-        name = f"{_PREFIX}{'SN'[lat >= 0]}{abs(lat):02d}_00_{'WE'[lon >= 0]}{abs(lon):03d}_00_DEM"
+        name = _tile_name(lat, lon)
         with self._listing:
             published = name in self._published
         if published:
@@ -89,11 +93,15 @@ class Copernicus(Dem):
 
 def check() -> str:
     remote = Remote(service_url("UNDERMAP_DEM"), attempts=1)
-    _tile_names(remote.read(_TILE_LIST, 0, 256), remote)
+    _listed_tiles(remote.read(_TILE_LIST, 0, 256), remote)
     return "the list of tiles is readable"
 
 
-def _tile_names(listing: bytes, remote: Remote) -> set[str]:
+def _tile_name(lat: int, lon: int) -> str:
+    return f"{_PREFIX}{'SN'[lat >= 0]}{abs(lat):02d}_00_{'WE'[lon >= 0]}{abs(lon):03d}_00_DEM"
+
+
+def _listed_tiles(listing: bytes, remote: Remote) -> set[str]:
     # A tile that is not listed is taken for sea, so a wrong reply must not pass for a list.
     if not listing.startswith(_PREFIX.encode()):
         raise ServiceError(f"{remote.root}/{_TILE_LIST} is not a list of DEM tiles. Give your own DEM with --dem.")

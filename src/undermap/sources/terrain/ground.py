@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Array, Floats
 from undermap.geo.globe import WGS84, parse_crs, reproject, wrap_longitude
 from undermap.geo.grid import Grid
 
@@ -14,7 +14,7 @@ _ECCENTRICITY_SQUARED = 0.00669437999014
 _TOLERATED_STRETCH = 0.05
 
 
-def cell_steps(grid: Grid, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def cell_steps(grid: Grid, rows: Floats, columns: Floats) -> tuple[Array, Array]:
     """One step down a column and one along a row, at each position, as metres east + 1j * metres north."""
     crs, t = parse_crs(grid.crs), grid.transform
     unit = crs.axis_info[0].unit_conversion_factor
@@ -44,8 +44,8 @@ def _metres_per_radian(latitude: Floats) -> tuple[Floats, Floats]:
     return normal * np.abs(np.cos(latitude)), normal * (1 - _ECCENTRICITY_SQUARED) / flattening
 
 
-def _measured_steps(grid: Grid, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
-    def step(down: float, across: float) -> Floats:
+def _measured_steps(grid: Grid, rows: Floats, columns: Floats) -> tuple[Array, Array]:
+    def step(down: float, across: float) -> Array:
         lon, lat = reproject(*grid.to_map(rows - down, columns - across), grid.crs, WGS84)
         next_lon, next_lat = reproject(*grid.to_map(rows + down, columns + across), grid.crs, WGS84)
         east, north = _metres_per_radian(np.radians(lat + next_lat) / 2)

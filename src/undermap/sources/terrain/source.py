@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints, State, groups
+from undermap.core.arrays import Flags, Floats, Ints, State, groups
 from undermap.core.errors import InputError, import_extra
 from undermap.core.running import in_parallel
 from undermap.geo.globe import WGS84, reproject
@@ -83,6 +83,13 @@ class Terrain(Source):
         }
 
     def at_points(self, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
+        return self._values(lon, lat, "Terrain")
+
+    def on_tile(self, tile: Grid, wanted: Flags, year: int | None) -> Floats:
+        lon, lat = tile.centres()
+        return self._values(lon[wanted], lat[wanted], None)
+
+    def _values(self, lon: Floats, lat: Floats, label: str | None) -> Floats:
         values = np.full((len(lon), len(self.names)), np.nan, dtype=np.float32)
         placed = np.flatnonzero(np.isfinite(lon) & (np.abs(lat) <= 90))
         batches = [
@@ -91,7 +98,7 @@ class Terrain(Source):
             for start in range(0, len(degree), _BATCH)
         ]
         threads = _DOWNLOAD_THREADS if self.remote else None
-        results = in_parallel(partial(self._nearby, lon, lat), batches, threads=threads)
+        results = in_parallel(partial(self._nearby, lon, lat), batches, label, threads=threads)
         for batch, result in zip(batches, results, strict=True):
             values[batch] = result
         return values
