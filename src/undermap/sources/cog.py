@@ -1,103 +1,122 @@
-"""One band of a Cloud-Optimized GeoTIFF on a server, read block by block through the disk cache."""
+"""A Cloud-Optimized GeoTIFF on a server: its header, and one band of it block by block."""
 
-import asyncio
+import io
+import struct
 import threading
-import zlib
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from affine import Affine
-from async_tiff import TIFF
+from tifffile import TiffFile
 
 from undermap.core.arrays import Array
 from undermap.core.errors import ServiceError, UndermapError
 from undermap.geo.grid import Grid
 
-HEADER_BYTES = 65536
+HEADER_BYTES = 1 << 16
 _PIXEL_IS_POINT = 2
 # Threads that want the same bytes take turns, so the later ones find them in the cache.
 _TURNS = [threading.Lock() for _ in range(4096)]
+
+Read = Callable[[int, int], bytes]
 
 
 class Cog:
     """``read(start, end)`` gives the file's bytes. ``grids`` holds the full resolution, then each overview."""
 
-    def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
-        self._store = _Store(name, read)
-        self._levels = self._store.wait(lambda: TIFF.open("", store=self._store, prefetch=HEADER_BYTES)).ifds
-        first = self._levels[0]
-        keys = first.geo_key_directory
-        if not (keys and first.tile_width and first.model_tiepoint and first.model_pixel_scale):
-            raise ServiceError(f"{name} is not a tiled GeoTIFF, so the service has changed or is faulty.")
-        transform = Affine.translation(*first.model_tiepoint[3:5]) @ Affine.scale(
-            first.model_pixel_scale[0], -first.model_pixel_scale[1]
-        )
-        if keys.raster_type == _PIXEL_IS_POINT:
+    def __init__(self, name: str, read: Read) -> None:
+        self._name, self._read = name, read
+        with open_header(name, self._read_in_turn) as file:
+            self._levels = [page for page in file.pages if not page.is_mask]
+            full, keys = self._levels[0], file.geotiff_metadata or {}
+            crs = f"EPSG:{int(keys.get('ProjectedCSTypeGeoKey') or keys['GeographicTypeGeoKey'])}"
+            transform = transform_of(full.tags)
+            if not full.is_tiled:
+                raise ValueError("it is not tiled")
+        if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT:
             transform @= Affine.translation(-0.5, -0.5)
         self.grids = [
-            Grid(
-                f"EPSG:{keys.projected_type or keys.geographic_type}",
-                transform
-                @ Affine.scale(first.image_width / level.image_width, first.image_height / level.image_height),
-                level.image_height,
-                level.image_width,
-            )
-            for level in self._levels
+            Grid(crs, transform @ Affine.scale(full.imagewidth / width, full.imagelength / height), height, width)
+            for height, width in ((level.imagelength, level.imagewidth) for level in self._levels)
         ]
 
     def block_shape(self, level: int) -> tuple[int, int]:
-        return self._levels[level].tile_height, self._levels[level].tile_width
+        return self._levels[level].tilelength, self._levels[level].tilewidth
 
     def block(self, level: int, row: int, column: int) -> Array | None:
         """The pixels of one block, or None if the file leaves it out as empty."""
-        start, end = self._levels[level].tile_byte_range(column, row)
-        if start == end:
+        page = self._levels[level]
+        index = row * page.chunked[1] + column
+        start, length = page.dataoffsets[index], page.databytecounts[index]
+        if not length:
             return None
-
-        async def decode() -> Array:
-            tile = await self._levels[level].fetch_tile(column, row)
-            if (bits := self._levels[level].bits_per_sample[0]) % 8:
-                return _unpack(zlib.decompress(tile.compressed_bytes), bits, *self.block_shape(level))
-            return np.asarray(await tile.decode()).reshape(self.block_shape(level))
-
-        return self._store.wait(decode)
-
-
-def _unpack(packed: bytes, bits: int, height: int, width: int) -> Array:
-    """The Planetary Computer packs Sentinel-2 into 15 bits a pixel, which async-tiff cannot decode."""
-    rows = np.pad(np.frombuffer(packed, dtype=np.uint8).reshape(height, -1), ((0, 0), (0, 2))).astype(np.int32)
-    first, skipped = np.divmod(np.arange(width, dtype=np.int32) * bits, 8)
-    spans = rows[:, first] << 16 | rows[:, first + 1] << 8 | rows[:, first + 2]
-    return (spans >> (24 - bits - skipped) & (2**bits - 1)).astype(np.uint16)
-
-
-class _Store:
-    """What async-tiff reads from, and the way back from its coroutines."""
-
-    def __init__(self, name: str, read: Callable[[int, int], bytes]) -> None:
-        self.name, self._read = name, read
-        self._failure: UndermapError | None = None
-
-    async def get_range_async(self, path: str, *, start: int, end: int) -> bytes:
+        stored = self._read_in_turn(start, start + length)
         try:
-            with _TURNS[hash((self.name, start)) % len(_TURNS)]:
-                return self._read(start, end)
-        except UndermapError as error:
-            self._failure = error
-            raise
+            return page.decode(stored, index)[0].reshape(self.block_shape(level))
+        except (ValueError, RuntimeError) as error:
+            raise ServiceError(f"{self._name} is damaged: {error}") from None
 
-    async def get_ranges_async(self, path: str, *, starts: Sequence[int], ends: Sequence[int]) -> list[bytes]:
-        return [await self.get_range_async(path, start=a, end=b) for a, b in zip(starts, ends, strict=True)]
+    def _read_in_turn(self, start: int, end: int) -> bytes:
+        with _TURNS[hash((self._name, start)) % len(_TURNS)]:
+            return self._read(start, end)
 
-    def wait(self, begin: Callable[[], Awaitable[Any]]) -> Any:
-        async def finish() -> Any:
-            return await begin()
 
-        try:
-            # A thread of its own, because a notebook's thread already runs an event loop.
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(asyncio.run, finish()).result()
-        except Exception as error:  # async-tiff wraps whatever its store raises
-            raise self._failure or ServiceError(f"{self.name} cannot be decoded: {error}") from None
+@contextmanager
+def open_header(name: str, read: Read, page_bytes: int = HEADER_BYTES) -> Iterator[Any]:
+    """A TiffFile that fetches only what is looked at. Faults met inside the block become a ServiceError."""
+    header = _PagedFile(read, page_bytes)
+    try:
+        with TiffFile(header, size=2**62) as file:  # type: ignore[arg-type]
+            yield file
+    except UndermapError:
+        raise
+    except (ValueError, LookupError, struct.error) as error:
+        raise header.failure or ServiceError(f"{name} is damaged, or is no GeoTIFF: {error}") from None
+    finally:
+        header.pages.clear()
+    if header.failure:
+        raise header.failure
+
+
+def transform_of(tags: Any) -> Affine:
+    if matrix := tags.valueof("ModelTransformationTag"):
+        return Affine(matrix[0], matrix[1], matrix[3], matrix[4], matrix[5], matrix[7])
+    across, down, _ = tags["ModelPixelScaleTag"].value
+    column, row, _, x, y, _ = tags["ModelTiepointTag"].value
+    return Affine(across, 0, x - column * across, 0, -down, y + row * down)
+
+
+class _PagedFile(io.RawIOBase):
+    """A file, fetched a page at a time. tifffile passes over some failed reads, so ``failure`` keeps them."""
+
+    def __init__(self, read: Read, page_bytes: int) -> None:
+        self._read, self._page_bytes, self._position = read, page_bytes, 0
+        self.pages = {0: read(0, page_bytes)}
+        self.failure: UndermapError | None = None
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + whence * self._position
+        return self._position
+
+    def readinto(self, target: Any) -> int:
+        target, done = memoryview(target).cast("B"), 0
+        while done < len(target):
+            start = self._position % self._page_bytes
+            if not (data := self._page(self._position - start)[start : start + len(target) - done]):
+                break
+            target[done : done + len(data)] = data
+            done, self._position = done + len(data), self._position + len(data)
+        return done
+
+    def _page(self, start: int) -> bytes:
+        if start not in self.pages:
+            try:
+                self.pages[start] = self._read(start, start + self._page_bytes)
+            except UndermapError as error:
+                self.failure = error
+                raise
+        return self.pages[start]

@@ -1,6 +1,5 @@
 """Terrain from a replica of the Copernicus bucket, at the corner where its tiles change width."""
 
-import asyncio
 import pickle
 
 import numpy as np
@@ -86,13 +85,6 @@ def test_a_listed_tile_that_fails_is_an_error_and_never_sea(bucket):
     bucket.route = lambda request: (404, b"") if request.path.endswith(".tif") else None
     with pytest.raises(ServiceError, match="does not exist"):
         values(["slope"], [179.5], [70.01])
-
-
-def test_works_inside_a_notebooks_event_loop(bucket):
-    async def cell():
-        return values(["slope"], [179.9], [70.01])
-
-    assert asyncio.run(cell())[0, 0] == pytest.approx(0.05, rel=0.01)
 
 
 def test_the_check(bucket, closed_port, monkeypatch):
