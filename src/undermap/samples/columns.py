@@ -1,5 +1,6 @@
 """One column of the kept rows, as numbers or as labels."""
 
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from undermap.samples.samples import Samples
 
 __all__ = ["find_column", "labels", "numbers", "require_column"]
 
-_NO_LABEL = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "nil:missing"]
+_NO_LABEL = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "nil:missing"}
 _COMPLAINTS = {
     cells.AMBIGUOUS: "may have a decimal mark or a thousands separator. Save the table without thousands separators "
     "and with a decimal point",
@@ -47,7 +48,7 @@ def read_cells(samples: Samples, column: str) -> Cells:
 
 def refuse_unreadable(samples: Samples, column: str, found: Cells) -> None:
     if (found.kinds == cells.TEXT).any() and not (found.kinds == cells.NUMBER).any():
-        refuse_cells(samples, column, found.kinds == cells.TEXT, "is text, where a column of numbers is needed")
+        refuse_cells(samples, column, found.kinds == cells.TEXT, "is text. Choose a column of numbers, or write these as -12.5")
     for kind, complaint in _COMPLAINTS.items():
         refuse_cells(samples, column, found.kinds == kind, complaint)
 
@@ -59,11 +60,11 @@ def numbers(samples: Samples, column: str) -> Floats:
 
 def labels(samples: Samples, column: str) -> Array:
     """The column's text in each kept row; "" where it is blank."""
-    text = as_text(samples.table[require_column(samples, column)].iloc[samples.rows]).str.normalize("NFC")
+    index, distinct = as_text(samples.table[require_column(samples, column)].iloc[samples.rows]).factorize()
     # Among two-letter codes, NA is Namibia or North America.
-    blanks = _NO_LABEL[1:] if text.str.fullmatch("[A-Z]{2}|").all() else _NO_LABEL
-    index, distinct = text.mask(text.isin(blanks), "").factorize()
-    return np.array(distinct.tolist(), dtype=object)[index]
+    blanks = _NO_LABEL - {"NA"} if distinct.str.fullmatch("[A-Z]{2}|").all() else _NO_LABEL
+    texts = ["" if text in blanks else unicodedata.normalize("NFC", text) for text in distinct.tolist()]
+    return np.array(texts, dtype=object)[index]
 
 
 def with_numbers(samples: Samples, field: str, column: str) -> Samples:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import charset_normalizer
@@ -16,8 +17,7 @@ from undermap.samples.samples import Samples
 from undermap.samples.sheets import HEAD_ROWS, from_cells, header_row
 
 _SEPARATORS = "\t;|, "  # in order of preference, as a comma may be a decimal mark
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251"]
-_ENCODINGS += ["cp932", "gb18030", "cp949", "big5", "mac_roman", "cp850"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
 _HEAD_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 
@@ -36,10 +36,10 @@ def read_delimited(name: str, content: bytes) -> Samples:
         header, first_line = rows[position], position + 2
         check_size(name, columns=len(header))
         data = memoryview(content)[len(head[: ends[position]].encode()) :]
-        body = _columns(name, data, header, separator, first_line)
+        padded = head[ends[position - 1] if position else 0 : ends[position]].count(separator + " ") >= len(header) - 1
+        body = (_uneven_columns if padded else _columns)(name, data, len(header), separator, first_line)
     except csv.Error as error:
         raise InputError(f"{name} cannot be read as a table: {error}. Look for a quotation mark left open.") from None
-    header = header + [""] * (len(body) - len(header))
     if b'"' in content:
         _refuse_open_quote(name, body, separator, first_line)
     del data, content
@@ -47,8 +47,10 @@ def read_delimited(name: str, content: bytes) -> Samples:
 
 
 def _as_utf8(name: str, content: bytes) -> bytes:
-    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if best is None:
+    matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False)
+    # Its ranking is made for prose, and among numbers can put another encoding above valid UTF-8.
+    best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
+    if best is None or "\0" in str(best)[:10]:
         raise InputError(f"{name} is not text in a known encoding. Save it as CSV UTF-8.")
     return content if best.encoding == "ascii" else str(best).lstrip("\ufeff").encode()
 
@@ -67,12 +69,12 @@ def _separator(name: str, head: str) -> str:
         ) from None
 
 
-def _reader(lines: io.StringIO, separator: str) -> "csv._reader":
+def _reader(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _columns(name: str, data: memoryview, header: list[str], separator: str, first_line: int) -> list[pa.ChunkedArray]:
-    names = [str(position) for position in range(len(header))]
+def _columns(name: str, data: memoryview, width: int, separator: str, first_line: int) -> list[pa.ChunkedArray]:
+    names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
@@ -83,14 +85,15 @@ def _columns(name: str, data: memoryview, header: list[str], separator: str, fir
             ),
         )
     except pa.ArrowInvalid:  # Arrow takes only rows of equal length.
-        return _uneven_columns(name, str(data, "utf-8"), len(header), separator, first_line)
-    check_size(name, rows=len(table), columns=len(header))
+        return _uneven_columns(name, data, width, separator, first_line)
+    check_size(name, rows=len(table), columns=width)
     return table.columns
 
 
-def _uneven_columns(name: str, text: str, width: int, separator: str, first_line: int) -> list[pa.ChunkedArray]:
+def _uneven_columns(name: str, data: memoryview, width: int, separator: str, first_line: int) -> list[pa.ChunkedArray]:
+    """The slower way, for rows that stop short or have spaces after their separators."""
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    reader, count = _reader(io.StringIO(text, newline=""), separator), 0
+    reader, count = _reader(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), separator), 0
     while rows := list(islice(reader, 10_000)):
         for line, row in enumerate(rows, first_line + count):
             if any(map(str.strip, row[width:])):

@@ -25,7 +25,7 @@ def key(name: object) -> str:
 
 def bare_key(name: object) -> str:
     """The key of a name without what it says in brackets."""
-    return key(_BRACKETS.sub("", str(name)))
+    return key(_BRACKETS.sub("", unicodedata.normalize("NFKC", str(name))))
 
 
 def find_column(table: pd.DataFrame, name: str) -> str | None:

@@ -66,10 +66,11 @@ def _units_row(names: list[str], head: list[list[str]], rows: np.ndarray) -> dic
     """What the first row says, if it has words, and no number, above the columns of numbers."""
     if len(rows) < 2 or any(_NUMERIC.match(column[rows[0]]) for column in head):
         return {}
+    all_dashes = all(column[rows[0]] in ("", "-") for column in head)
     return {
         name: column[rows[0]]
         for name, column in zip(names, head, strict=True)
-        if _NUMERIC.match(column[rows[1]]) and not BLANK.fullmatch(column[rows[0]])
+        if _NUMERIC.match(column[rows[1]]) and column[rows[0]] and (all_dashes or not BLANK.fullmatch(column[rows[0]]))
     }
 
 
@@ -81,7 +82,7 @@ def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
         if not prints_alike or pc.count_distinct(text).as_py() != len(pd.unique(values[~np.isnan(values)])):
             values = None
     if values is None:
-        return pd.Series(pd.arrays.ArrowStringArray(text))
+        return text.to_pandas()
     whole = (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all()
     if whole and not pc.any(pc.match_substring(text, decimal_mark or ".")).as_py():
         return pd.Series(values).astype("Int64" if text.null_count else "int64")

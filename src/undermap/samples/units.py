@@ -167,5 +167,5 @@ def written_units(samples: Samples, column: str) -> str | None:
     """The units of any quantity, as the table writes them."""
     bracketed = re.search(r"[(\[]([^)\]]*[/%°‰][^)\]]*|[ckm]?m|ft|pp[mb])[)\]]", column)
     percent = "%" if Quantity((PERCENT,)).in_header(column) else None
-    below = samples.units_row.get(column, "").strip("()[]")
+    below = samples.units_row.get(column, "").strip("()[]-")
     return read_cells(samples, column).unit or below or (bracketed[1] if bracketed else percent)
