@@ -137,10 +137,12 @@ def _count(option: str, value: int, *, least: int) -> int:
 def _write(result: Explanation, folder: Path, credited: list[str]) -> None:
     from undermap.report.explain import write_report
 
+    earlier = (folder / _REPORT).read_text("utf-8", "replace") if (folder / _REPORT).exists() else ""
     with staged(folder) as stage:
         for name, table in result.tables.items():
             write_table(table, stage / f"{name}.csv")
         write_report(stage / _REPORT, result.study, result.samples, credited)
-    # A table left by an earlier run would pass for one of this run's.
+    # A table that the earlier report lists would otherwise pass for one of this run's.
     for name in set(TABLES) - set(result.tables):
-        (folder / f"{name}.csv").unlink(missing_ok=True)
+        if f"<code>{name}.csv</code>" in earlier:
+            (folder / f"{name}.csv").unlink(missing_ok=True)

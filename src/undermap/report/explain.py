@@ -26,6 +26,8 @@ _HEADINGS = draw.SCORE_NAMES | {
     "sd": "SD",
     "p_adjusted": "usual p",
     "p_spatial_adjusted": "spatial p",
+    "features": "dimensions",
+    "spatial_error": "standard error",
     "spatial": "held-out ground",
 }
 
@@ -37,6 +39,7 @@ def write_report(path: Path, study: Study, samples: Samples, credits: list[str])
     shown = {
         **{name: tables[name] for name in ("target", "correlation_rankings", "importance_agreement", "transfer")},
         "scores": scores,
+        "clusters": _pooled(tables["cluster_importance"]).query("size > 1").sort_values("out_of_bag", ascending=False),
         "dropped": samples.dropped_rows()[:1000],
         **_correlation_tables(tables, leading),
         **_meaning_tables(tables, leading),

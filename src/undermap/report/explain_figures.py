@@ -75,7 +75,7 @@ def strongest_correlations(correlations: pd.DataFrame) -> Figure:
 
 
 def heatmap(r: pd.DataFrame, significant: pd.DataFrame | None = None) -> Figure:
-    """Correlations, in bold with a star where ``significant``."""
+    """Correlations, with a star where ``significant``."""
     margin = 0.085 * max(len(_label(name)) for name in r.index)
     figure = new_figure(1.6 + margin + 0.5 * r.shape[1], 0.9 + 0.26 * max(len(r), 4))
     axes = figure.subplots()

@@ -10,6 +10,13 @@ from undermap.analysis.explain.groups import POOLED, listed
 STRONG = 0.3  # the least |r| with a covariate that is worth naming
 _LEADING_POOLED, _LEADING_IN_DATASET = 5, 2
 _LEAST_SHARE = 0.05
+_MOST_QUOTED = 4
+_DIRECTIONS = {
+    frozenset(): "No significant correlation with",
+    frozenset({1}): "Rises with",
+    frozenset({-1}): "Falls with",
+    frozenset({1, -1}): "Goes both ways with",
+}
 
 
 class Card(NamedTuple):
@@ -32,7 +39,7 @@ def leading_dimensions(correlations: pd.DataFrame, importance: pd.DataFrame) -> 
     for measure, strength in strengths.items():
         for dataset, part in strength[strength > 0].groupby(level=0, sort=False):
             for _, feature in part.nlargest(_LEADING_POOLED if dataset == POOLED else _LEADING_IN_DATASET).index:
-                reasons.setdefault(feature, []).append(measure if dataset == POOLED else f"{measure} in {dataset}")
+                reasons.setdefault(feature, []).append(f"{measure} {_place(dataset)}")
     return dict(sorted(reasons.items(), key=lambda item: -strengths["importance"][POOLED, item[0]]))
 
 
@@ -45,10 +52,9 @@ def write_cards(leading: dict[str, list[str]], tables: dict[str, pd.DataFrame]) 
         tests = own[own["feature"] == feature].set_index("dataset")
         used_in = list(relied_on.loc[relied_on["feature"] == feature, "dataset"])
         reach, where, holds = _reach(tests, tests["significant"] | tests.index.isin(used_in))
-        sentences = [f"{_link(tests, tests['significant'], 'the target')}."]
+        sentences = [_link(tests, "the target")]
         if used_in:
-            places = listed("the pooled rows" if name == POOLED else name for name in used_in)
-            sentences.append(f"On held-out ground, the forest relies on it in {places}.")
+            sentences.append(f"On held-out ground, the forest relies on it {listed(map(_place, used_in))}.")
         tracks = _tracks(meaning[meaning["feature"] == feature]) if len(meaning) else []
         cards.append(
             Card(feature, listed(reasons), reach, ", ".join(where), " ".join([*sentences, holds]).strip(), tracks)
@@ -66,13 +72,15 @@ def _relied_on(importance: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     return importance[clear & importance["dataset"].isin(skilled)]
 
 
-def _link(tests: pd.DataFrame, confirmed: pd.Series, subject: str) -> str:
-    """The pooled correlation if it is confirmed, else the strongest that is."""
-    if not confirmed.any():
-        return f"No significant correlation with {subject} (r = {tests['r'][POOLED]:.2f})"
-    name = POOLED if confirmed[POOLED] else tests["r"][confirmed].abs().idxmax()
-    r, where = tests["r"][name], "" if name == POOLED else f" in {name}"
-    return f"{'Rises' if r > 0 else 'Falls'} with {subject}{where} (r = {r:.2f})"
+def _link(tests: pd.DataFrame, subject: str) -> str:
+    """The direction that the significant correlations show, and r for the pooled rows and the largest datasets."""
+    signs = frozenset(np.sign(tests["r"][tests["significant"]]))
+    figures = (f"{r:.2f} {_place(name)}" for name, r in tests["r"][: _MOST_QUOTED + 1].items())
+    return f"{_DIRECTIONS[signs]} {subject}: r = {', '.join(figures)}."
+
+
+def _place(dataset: str) -> str:
+    return "overall" if dataset == POOLED else f"in {dataset}"
 
 
 def _reach(tests: pd.DataFrame, confirmed: pd.Series) -> tuple[str, list[str], str]:
@@ -85,15 +93,13 @@ def _reach(tests: pd.DataFrame, confirmed: pd.Series) -> tuple[str, list[str], s
     if len(local) < 2:
         return "pooled", where, ""
     if not where:
-        return "pooled", where, "No single dataset confirms this: it may only reflect differences between them."
+        return "pooled", where, "No single dataset confirms the link, so it may only reflect differences between them."
     if signs.nunique() > 1:
         rises, falls = listed(signs.index[signs > 0]), listed(signs.index[signs < 0])
-        return "reversed", where, f"The sign changes: positive in {rises}, negative in {falls}."
+        return "reversed", where, f"The link is positive in {rises} but negative in {falls}."
     if len(where) < len(local):
-        others = listed(name for name in local.index if name not in where)
-        return "local", where, f"This holds in {listed(where)}, but is not confirmed in {others}."
-    against = " Within them the sign is opposite to the pooled one." * bool((signs * tests["r"][POOLED] < 0).any())
-    return "shared", where, f"This holds in every dataset tested ({listed(where)}).{against}"
+        return "local", where, f"The link is confirmed only in {listed(where)}."
+    return "shared", where, "The link holds in every dataset tested."
 
 
 def _tracks(meaning: pd.DataFrame) -> list[str]:
@@ -106,8 +112,6 @@ def _tracks(meaning: pd.DataFrame) -> list[str]:
     sentences = []
     for domain, covariate in zip(best["domain"], best["covariate"], strict=True):
         tests = meaning[meaning["covariate"] == covariate].set_index("dataset")
-        link = _link(tests, tests["significant"] & (tests["r"].abs() >= STRONG), covariate)
-        sentences.append(
-            f"{domain.capitalize()}: {link[0].lower()}{link[1:]}. {_reach(tests, tests['significant'])[2]}".strip()
-        )
+        link = _link(tests, covariate if domain == "other" else f"{covariate} ({domain})")
+        sentences.append(f"{link} {_reach(tests, tests['significant'])[2]}".strip())
     return sentences

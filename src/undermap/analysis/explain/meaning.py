@@ -36,7 +36,7 @@ def covariate_tables(data: Data, leading: list[str], groups: list[Group], notes:
     covariates = as_numbers(data.covariates, notes)
     columns = np.column_stack([data.y, data.X[:, [data.features.index(name) for name in leading]]])
     meaning, with_target, skipped = [], [], set()
-    for group in groups:
+    for group in groups if len(covariates) else []:
         rows = group.rows
         tests = _pairwise(columns[rows], ["", *leading], covariates.iloc[rows], data.xyz[rows])
         if absent := [name for name in covariates if name not in {*tests.get("covariate", []), *skipped}]:
