@@ -121,7 +121,8 @@ def test_landsat_equals_numpy(server, data):
     assert_pixels(FAMILIES["landsat"], LANDSAT_PIXELS, 2018, truth)
 
 
-def test_sentinel1_equals_numpy(server, data):
+def test_sentinel1_equals_numpy_when_taken_in_parts(server, data, monkeypatch):
+    monkeypatch.setattr("undermap.sources.imagery.source._OBSERVATIONS", 30_000)
     times, stored = stac.sentinel1(data)
     vv, vh = (np.median(10 * np.log10(stored[band][times.year == 2017].astype(float)), axis=0) for band in ("vv", "vh"))
     truth = {"S1_VV": vv, "S1_VH": vh, "S1_VV_minus_VH": vv - vh, "S1_VV_div_VH": 10 ** (vv / 10) / 10 ** (vh / 10)}

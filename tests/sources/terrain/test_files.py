@@ -102,6 +102,7 @@ def test_a_scale_coarsens_the_elevations_before_they_are_differenced(tmp_path):
     truth = on_grid(terrain(coarse, ALL), coarse_grid)
     np.testing.assert_allclose(on_grid(terrain(fine, ALL, 150), coarse_grid), truth, rtol=1e-4, atol=1e-6)
     np.testing.assert_array_equal(on_grid(terrain(coarse, ALL, 30), coarse_grid), truth)
+    np.testing.assert_allclose(on_grid(terrain(tmp_path, ALL), coarse_grid), truth, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("scale", [None, 95])
@@ -196,6 +197,18 @@ def test_no_vs30_site_on_land_is_lost_at_the_coast(data):
     assert on_land.sum() > 2500
     assert np.isfinite(source.at_points(lon, lat, None)[on_land]).all()
     assert source.describe()["dem_metres"] == pytest.approx(4625, abs=5)
+
+
+def test_a_vertical_reference_system_in_feet_is_obeyed(tmp_path):
+    grid = Grid("EPSG:2229+6360", Affine(100, 0, 6_500_000, 0, -100, 1_850_000), 9, 9)
+    dem = write(tmp_path / "feet.tif", grid, np.tile(np.arange(9) * 10, 9))
+    np.testing.assert_allclose(on_grid(terrain(dem, ["slope"]), grid)[0, 1:-1], 0.1, rtol=1e-5)
+
+
+def test_places_off_the_dem_have_no_values(tmp_path):
+    source = terrain(write(tmp_path / "dem.tif", GRID, hills(GRID)), ALL, 100)
+    assert np.isnan(source.at_points(np.array([63, -27, np.nan, 0]), np.array([0, 0, 5, 90]), None)).all()
+    assert source.on_tile(GRID, np.zeros(GRID.size, bool), None).shape == (0, 7)
 
 
 def test_reopening(tmp_path):

@@ -37,7 +37,7 @@ class DemFiles(Dem):
             )
         self._sheets = [Sheet(f.grid, partial(_read, f, unit or 1.0)) for f, unit in zip(files, units, strict=True)]
         self._boxes = np.array([transform_bounds(file.grid.crs, WGS84, *file.grid.bounds) for file in files])
-        self.cell_metres = middle_cell(files[-1].grid)[0]
+        self.cell_metres = max(middle_cell(file.grid)[0] for file in files)
         self.is_one_sheet = len(files) == 1
 
     def sheets(self, box: Bounds) -> list[Sheet]:

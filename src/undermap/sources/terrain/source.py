@@ -113,7 +113,9 @@ class Terrain(Source):
         return self.download_bytes(*reproject(x, y, tiles[0].crs, WGS84), None)
 
     def _coarsened(self, cell_metres: float) -> float | None:
-        return self.scale if self.scale and self.scale > _SAME_SCALE * cell_metres else None
+        """The side of the squares, or None for the cells themselves. The coarsest sheet sets it for them all."""
+        side = self.scale if self.scale and self.scale > _SAME_SCALE * self.dem.cell_metres else self.dem.cell_metres
+        return side if side > _SAME_SCALE * cell_metres else None
 
     def _nearby(self, all_lon: Floats, all_lat: Floats, batch: Ints) -> Floats:
         lon, lat = all_lon[batch], all_lat[batch]
