@@ -70,3 +70,11 @@ RUN = (
     flag("quiet", "Print nothing but errors."),
     flag("yes", "Go ahead with a very large download."),
 )
+
+DEPTHS = Option("depths", "M,...", "The depths to predict at, in metres.")
+MAPPING = (
+    DEPTHS,
+    Option("isotherm", "C,...", "For temperature, also map the depth at which these °C are reached."),
+    Option("like", "RASTER", "Make the map on this raster's grid."),
+    Option("scheduler", "ADDRESS", "Compute the tiles on the Dask cluster with this scheduler."),
+)

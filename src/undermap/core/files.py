@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all."""
 
 import errno
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from undermap.core.errors import InputError
 
 def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     """Stop, before any work is done, if an output would replace an input, or any file without leave."""
+    # Some of the inputs are words too long for a file name, which pathlib would raise an error for.
     sources = [Path(item) for item in inputs if isinstance(item, str | Path)]
     for path in paths:
         if blocker := next((parent for parent in path.parents if parent.is_file()), None):
@@ -20,7 +22,7 @@ def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[
             continue
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give --out the name of a file.")
-        if any(source.exists() and source.samefile(path) for source in sources):
+        if any(os.path.isfile(source) and source.samefile(path) for source in sources):  # noqa: PTH113
             raise InputError(f"{path} is also an input, and would be lost. Choose another --out.")
         if not overwrite:
             raise InputError(f"{path} already exists. Choose another --out, or add --overwrite to replace it.")
@@ -52,3 +54,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same name, which becomes ``path`` on success."""
     with staged(path.parent) as stage:
         yield stage / path.name
+
+
+def file_stamps(path: Path) -> list[tuple[str, int, int]]:
+    """The name, size and time of a file or of each in a folder: enough to tell that an input has changed."""
+    files = sorted(path.rglob("*.tif*")) if path.is_dir() else [path]
+    return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def input_paths(first: object, keywords: dict[str, object]) -> list[object]:
+    """Whatever a call was given that could name a file."""
+    return [*(first if isinstance(first, list | tuple) else [first]), *keywords.values()]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,10 +69,22 @@ class Grid:
         shift = Affine.translation(window.column, window.row)
         return Grid(self.crs, self.transform @ shift, window.height, window.width)
 
-    def windows(self, side: int) -> Iterator[Window]:
-        for row in range(0, self.height, side):
-            for column in range(0, self.width, side):
-                yield Window(row, column, min(side, self.height - row), min(side, self.width - column))
+    def windows(self, height: int, width: int | None = None) -> Iterator[Window]:
+        width = width or height
+        for row in range(0, self.height, height):
+            for column in range(0, self.width, width):
+                yield Window(row, column, min(height, self.height - row), min(width, self.width - column))
+
+    def north_up(self) -> "Grid":
+        if self.transform.e < 0:
+            return self
+        return replace(self, transform=self.transform @ Affine(1, 0, 0, 0, -1, self.height))
+
+    def thinned(self, longest_side: int) -> "Grid":
+        """The same ground in fewer cells."""
+        factor = max(max(self.height, self.width) / longest_side, 1)
+        height, width = max(round(self.height / factor), 1), max(round(self.width / factor), 1)
+        return Grid(self.crs, self.transform @ Affine.scale(self.width / width, self.height / height), height, width)
 
     def to_map(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
         """Coordinates of fractional cell positions, where (0.5, 0.5) is the centre of the first cell."""

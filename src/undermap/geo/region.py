@@ -1,7 +1,9 @@
 """Where a model will be used."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +14,7 @@ import shapely
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
 from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, wrap_longitude
-from undermap.geo.grid import Bounds, Grid
+from undermap.geo.grid import Bounds, Grid, Window
 
 _SPREAD_POINTS = 1000
 _LARGEST_LATTICE = 4_000_000
@@ -27,6 +29,10 @@ class Area(ABC):
     @abstractmethod
     def outline(self) -> tuple[Floats, Floats]:
         """Longitudes and latitudes that enclose the area in any projection."""
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """The same bytes for the same area, in any run."""
 
     def touches(self, tile: Grid) -> bool:
         """False only if no cell of the tile is inside. Quick."""
@@ -71,6 +77,9 @@ class Polygons(Area):
         dense = shapely.segmentize(self.geometry, self.geometry.length / 400)
         x, y = shapely.get_coordinates(dense).T
         return reproject(x, y, self.crs, WGS84)
+
+    def identity(self) -> bytes:
+        return self.crs.encode() + self.geometry.wkb
 
     def _relation(self, tile: Grid) -> tuple[bool, bool]:
         """Whether the tile may touch the polygons, and whether it surely lies inside them."""
@@ -132,9 +141,18 @@ class Region:
         return equal_area_crs(*self._outlines[0])
 
     def bounds(self, crs: str) -> Bounds:
+        return self._bounds(lambda lon, lat: reproject(lon, lat, WGS84, crs))
+
+    def window(self, grid: Grid) -> Window:
+        """The cells of ``grid``, or of its continuation, that the region spans."""
+        top, left, bottom, right = self._bounds(grid.to_cells)
+        row, column = math.floor(top + 0.01), math.floor(left + 0.01)
+        return Window(row, column, max(math.ceil(bottom - 0.01) - row, 1), max(math.ceil(right - 0.01) - column, 1))
+
+    def _bounds(self, project: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> Bounds:
         boxes = []
         for lon, lat in self._outlines:
-            points = np.column_stack(reproject(lon, lat, WGS84, crs))
+            points = np.column_stack(project(lon, lat))
             points = points[np.isfinite(points).all(axis=1)]
             if len(points):
                 boxes.append([*points.min(axis=0), *points.max(axis=0)])

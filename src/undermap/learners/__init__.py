@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Protocol, Self
 
 from undermap.core.arrays import Floats, State
+from undermap.core.errors import require_choice
 
 LEARNERS = ("kriging", "forest", "boosted", "network", "linear")
 
@@ -26,4 +27,5 @@ class Regressor(Protocol):
 
 
 def regressor_class(name: str) -> type[Regressor]:
+    require_choice("--learner", name, LEARNERS)
     return getattr(import_module(f"undermap.learners.{name}"), name.capitalize())

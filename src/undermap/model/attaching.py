@@ -70,13 +70,13 @@ def _embeddings(samples: Samples, predictors: Predictors, *, learning: bool) -> 
     covered, source = np.isfinite(read).all(axis=1), str(predictors.recipe.source)
     if own is not None and own.shape == read.shape and learning:
         if covered.sum() < _COVERS * np.isfinite(own).all(axis=1).sum():
-            check_agreement(own, read, source)
+            check_agreement(own, read, np.nanstd(own, axis=0), source)
             note = (
                 f"{source} covers only {covered.sum():,} samples, so the model learns from the table's own embeddings."
             )
             return samples.noting(note), own, False
         samples = samples.noting("The embeddings were read afresh from the source, in place of the table's own.")
-    if covered.mean() < 0.5:
+    if len(covered) and covered.mean() < 0.5:
         _refuse_swapped(samples, predictors, covered.mean())
     return samples, read, True
 

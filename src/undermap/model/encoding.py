@@ -54,6 +54,9 @@ def _expand(covariates: Floats, n_classes: list[int], circular: list[bool], dept
     for values, count, turns in zip(covariates.T, n_classes, circular, strict=True):
         if count:
             columns.append(values[:, None] == np.arange(count))
+        elif turns:
+            # Flat ground, whose aspect is -1, faces no way.
+            columns += [wave(np.radians(values)) * (values != -1) for wave in (np.sin, np.cos)]
         else:
-            columns += [np.sin(np.radians(values)), np.cos(np.radians(values))] if turns else [values]
+            columns.append(values)
     return np.column_stack(columns if depth is None else [*columns, depth]).astype(np.float32)

@@ -1,12 +1,14 @@
 """Predictions for rows that took no part in the fit, with the intervals that the other folds would give them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.running import in_parallel
+from undermap.learners.sites import Sites
 from undermap.model.encoding import surface_features
 from undermap.model.estimator import Method, Training, fit_estimator
 from undermap.model.target import TargetScale
@@ -32,24 +34,27 @@ class HeldOut:
     calibration: Calibration
     statistic: str
 
-    @property
+    @cached_property
     def prediction(self) -> Floats:
         """In the user's units."""
         predicted = np.empty(len(self.folds))
         for fold, target in enumerate(self.targets):
             rows = self.folds == fold
             spreads = self.spreads[rows] * (self.statistic == "mean")
-            predicted[rows] = target.mean(self.situation.mean[rows], spreads, self.training.sites.take(rows))
+            predicted[rows] = target.mean(self.situation.mean[rows], spreads, self._sites(rows))
         return predicted
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         bounds = np.empty((2, len(self.folds)))
         for fold, target in enumerate(self.targets):
             rows = self.folds == fold
-            sites = self.training.sites.without_embeddings().take(rows)
+            sites = self._sites(rows)
             for side, multiple in enumerate(conformal_bounds(self.residuals[~rows], level)):
                 bounds[side, rows] = target.quantile(self.situation.mean[rows] + multiple * self.spreads[rows], sites)
         return bounds[0], bounds[1]
+
+    def _sites(self, rows: Flags) -> Sites:
+        return self.training.sites.without_embeddings().take(rows)
 
 
 def hold_out(training: Training, method: Method, folds: Ints, label: str | None = None) -> HeldOut:

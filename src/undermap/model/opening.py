@@ -16,7 +16,14 @@ from undermap.model.predictors import Predictors
 from undermap.model.recipe import AreaOptions, PredictorOptions, Recipe
 from undermap.model.scales import parse_scales, scale_for_region, scale_for_rounding
 from undermap.properties.presets import Preset
-from undermap.sources.embeddings import PUBLIC_ARCHIVE, is_rasters, named_by_file, named_by_user, open_embeddings
+from undermap.sources.embeddings import (
+    PUBLIC_ARCHIVE,
+    is_rasters,
+    named_by_file,
+    named_by_user,
+    open_embeddings,
+    without_secrets,
+)
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region
 from undermap.sources.source import Source
@@ -75,7 +82,7 @@ def open_for_samples(
                 )
         if min(wanted) * _COARSER < finest:
             samples = _told(samples, f"The embeddings' cells are {finest:,.0f} m, so that is the finest scale used.")
-        recipe = Recipe(source, list(dict.fromkeys(max(scale, finest) for scale in wanted)))
+        recipe = Recipe(without_secrets(source), list(dict.fromkeys(max(scale, finest) for scale in wanted)))
         covariate_scale = wanted[0] if asked or preset.scale or wanted[0] > finest else None
     defaults = preset.covariates
     if defaults and source is None and options.dem is None and options.covariates is None:
@@ -176,14 +183,14 @@ def _metres(scales: list[float]) -> str:
     return " and ".join(f"{scale:,.0f} m" for scale in scales)
 
 
-def check_agreement(own: Floats, from_source: Floats, source: str) -> None:
+def check_agreement(own: Floats, from_source: Floats, deviations: Floats, source: str | None) -> None:
     """Refuse a source whose vectors, at the samples, are not the ones that the model learnt from."""
     both = np.isfinite(from_source).all(axis=1) & np.isfinite(own).all(axis=1)
     if both.sum() < 3:
         notice(f"{source} hardly overlaps the samples, so it could not be checked against their embeddings.")
         return
     gap = np.median(np.linalg.norm(own[both] - from_source[both], axis=1))
-    between_samples = np.sqrt(2 * np.nanvar(own, axis=0).sum())
+    between_samples = np.sqrt(2 * np.sum(deviations**2))
     if gap > 0.4 * between_samples:
         raise InputError(
             f"At the {both.sum():,} samples checked, the embeddings of {source} differ from the samples' own by {gap:.2f} "

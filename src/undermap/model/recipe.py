@@ -25,6 +25,14 @@ class AreaOptions:
 
 
 @dataclass(frozen=True)
+class MapOptions:
+    depths: Any = None
+    isotherm: Any = None
+    like: Any = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
 class Recipe:
     source: str | None  # None: a table's own embeddings, of unknown origin
     scales: list[float]  # metres; empty if unknown

@@ -66,7 +66,8 @@ class TargetScale:
         """The expected value in the user's units, which under a logarithm lies above the median."""
         if self.log_offset is None:
             return self.quantile(standard, sites)
-        return self.quantile(standard + self.location(sites)[1] * spread**2 / 2, sites)
+        # Ignorance alone must not lift a prediction above the mean of values like it, so the spread counts up to one.
+        return self.quantile(standard + self.location(sites)[1] * np.minimum(spread, 1) ** 2 / 2, sites)
 
 
 def check_transform(transform: str, y: Floats, name: str) -> None:

@@ -2,21 +2,34 @@
 
 import base64
 import io
-import math
 from importlib.metadata import version
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
 
 from undermap import __version__
 from undermap.core.embedding import ATTRIBUTION
+from undermap.report.numbers import number
 
 # The Okabe-Ito colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#666666")
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "rasterio", "pyproj")
+
+
+class Picture(NamedTuple):
+    drawing: Figure
+    title: str
+    caption: str = ""
+
+
+class Section(NamedTuple):
+    """A part of the model's report that one property adds."""
+
+    title: str
+    paragraphs: list[str]
+    pictures: list[Picture]
 
 
 def new_figure(width: float = 5.2, height: float = 4.0) -> Figure:
@@ -27,22 +40,6 @@ def new_figure(width: float = 5.2, height: float = 4.0) -> Figure:
 def literal(text: object) -> str:
     """A user's text as a label, which Matplotlib must not read as mathematics."""
     return str(text).replace("$", r"\$")
-
-
-def number(value: Any, digits: int = 3) -> str:
-    """A number to ``digits`` significant figures, a dash for a missing one, and anything else as text."""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, Integral):
-        return f"{int(value):,}"
-    if not isinstance(value, Real):
-        return "–" if value is None else str(value)
-    size = abs(float(value))
-    if not math.isfinite(size):
-        return "–"
-    if size == 0 or not 1e-4 <= size < 1e9:
-        return f"{float(value):.{digits}g}"
-    return f"{float(value):,.{max(digits - 1 - math.floor(math.log10(size)), 0)}f}"
 
 
 def _data_uri(figure: Figure) -> str:

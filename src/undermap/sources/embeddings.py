@@ -16,10 +16,18 @@ def named_by_user(given: str | Path) -> str:
     """The name to record for the user's ``--embeddings``."""
     name = str(given)
     if "://" in name:
-        disk_cache().put(f"named {name}", b"")
+        disk_cache().put(f"named {without_secrets(name)}", b"")
     elif name not in (PUBLIC_ARCHIVE, EARTH_ENGINE):
         return str(Path(name).expanduser().resolve())
     return name
+
+
+def without_secrets(name: str | None) -> str | None:
+    """A name that is safe in a file that will be passed on: an address loses its password and token."""
+    if name is None or "://" not in name:
+        return name
+    parts = urlsplit(name)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
 def named_by_file(name: str) -> str:

@@ -73,6 +73,14 @@ class RasterSource(Source):
                 return (_decode_bands(pixels.view(np.uint8), VALUE_OF_BYTE) if pixels.dtype == np.int8 else pixels).T
         return super().on_tile(tile, wanted, year)
 
+    def spans(self, lon: Floats, lat: Floats) -> Flags:
+        """Whether each point is within the edges of a file. Nothing is read."""
+        inside = np.zeros(len(lon), dtype=bool)
+        for file in self.files:
+            rows, columns = file.grid.to_cells(lon, lat)
+            inside |= (rows >= 0) & (rows < file.grid.height) & (columns >= 0) & (columns < file.grid.width)
+        return inside
+
     def first_band(self, lon: Floats, lat: Floats) -> Floats:
         """The first band under each point, which is enough to tell where there are values."""
         values = np.full((len(lon), 1), np.nan, dtype=np.float32)

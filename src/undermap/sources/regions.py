@@ -1,5 +1,6 @@
 """From what a user gives as a region or a mask to a Region."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import shapely
 
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
+from undermap.core.files import file_stamps
 from undermap.core.options import as_list
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
@@ -33,6 +35,9 @@ class Footprint(Area):
         on_earth = np.isfinite(lon) & (np.abs(lat) <= 90)
         return lon[on_earth], lat[on_earth]
 
+    def identity(self) -> bytes:
+        return f"{self.nonzero} {file_stamps(self.raster.path)}".encode()
+
     def on_tile(self, tile: Grid) -> Flags:
         # Where the embeddings have no values the map has none, so there is no need to read them twice.
         return np.ones(tile.size, dtype=bool) if self.raster.content == "embeddings" else super().on_tile(tile)
@@ -44,6 +49,8 @@ def open_region(
     """The user's region; without one, the embedding ``raster``, else the buffered hull ``around`` the samples."""
     if region is not None:
         main = _read(region, "--region", nonzero=False)
+        if raster is not None:
+            main = replace(main, areas=(*main.areas, Footprint(raster)))
     elif raster is not None:
         main = Region(raster.path.name, (Footprint(raster),))
     elif around is not None:

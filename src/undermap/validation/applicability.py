@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 
 from undermap.core.arrays import Flags, Floats, Ints
+from undermap.validation.folds import place_numbers
 
 _ALL_ROWS = 6000
 _REFERENCE_ROWS = 3000
@@ -92,15 +93,14 @@ class DepthSupport:
 
     xyz: Floats
     depth: Floats
-    wells: Ints
     radius: float
 
-    @classmethod
-    def fit(cls, xyz: Floats, depth: Floats, wells: Ints, held_out_ground: Floats) -> "DepthSupport":
-        """The radius is as far as the validation reached, and spans the usual gaps between wells."""
-        heads = xyz[np.unique(wells, return_index=True)[1]]
-        gaps = KDTree(heads).query(heads[:: len(heads) // 5000 + 1], k=[min(_WELLS_NEEDED + 1, len(heads))])[0]
-        return cls(xyz, depth, wells, float(max(np.quantile(held_out_ground, 0.95), 3 * np.quantile(gaps, 0.95))))
+    @staticmethod
+    def radius_for(xyz: Floats, held_out_ground: Floats) -> float:
+        """As far as the validation reached, and enough to span the usual gaps between wells."""
+        wells = _one_a_place(xyz)
+        gaps = KDTree(wells).query(wells[:: len(wells) // 5000 + 1], k=[min(_WELLS_NEEDED + 1, len(wells))])[0]
+        return float(max(np.quantile(held_out_ground, 0.95), 3 * np.quantile(gaps, 0.95)))
 
     def supports(self, xyz: Floats, depth: Floats) -> Flags:
         supported = np.zeros(len(xyz), dtype=bool)
@@ -108,7 +108,7 @@ class DepthSupport:
         for step in np.unique(steps).tolist():
             if step not in self._trees:
                 similar = np.abs(self._log_depth(self.depth) - step * np.log(_DEPTH_STEP)) <= np.log(_SIMILAR_DEPTH)
-                self._trees[step] = KDTree(self.xyz[similar][np.unique(self.wells[similar], return_index=True)[1]])
+                self._trees[step] = KDTree(_one_a_place(self.xyz[similar]))
             distances = self._trees[step].query(
                 xyz[steps == step], k=[_WELLS_NEEDED], distance_upper_bound=self.radius
             )[0]
@@ -126,3 +126,7 @@ class DepthSupport:
     @cached_property
     def _trees(self) -> dict[float, KDTree]:
         return {}
+
+
+def _one_a_place(xyz: Floats) -> Floats:
+    return xyz[np.unique(place_numbers(xyz), return_index=True)[1]]

@@ -63,18 +63,23 @@ def random_folds(xyz: Floats, *, groups: Array | None = None, seed: int = 0, n_f
 
 
 def block_folds(xyz: Floats, *, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS) -> Ints:
-    """Square blocks, of the largest size that gives five occupied blocks a fold, dealt out evenly."""
+    """Square blocks, five a fold, dealt out evenly."""
+    return _balance(spatial_blocks(xyz, groups=groups, seed=seed, count=5 * n_folds), n_folds, seed)
+
+
+def spatial_blocks(xyz: Floats, *, groups: Array | None = None, seed: int = 0, count: int = 5 * FOLDS) -> Ints:
+    """Each row's square, of the largest size that gives ``count`` occupied ones; fewer if the rows are few."""
     units = inseparable_units(xyz, groups)
     centres = _centres(xyz, units)
     plane = _principal_coordinates(centres)[:, :2]
     plane -= plane.min(axis=0)
     shift = np.random.default_rng(seed).random(2)
-    wanted, side = min(5 * n_folds, max(len(centres) // 3, n_folds), len(centres)), max(plane.max(), 1.0)
+    wanted, side = min(count, max(len(centres) // 2, FOLDS), len(centres)), max(plane.max(), 1.0)
     while True:
         cells = (plane / side + shift).astype(np.int64)
         blocks = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_inverse=True)[1]
         if blocks.max() + 1 >= wanted or side < 0.01:
-            return _balance(blocks[units] if blocks.max() else units, n_folds, seed)
+            return blocks[units] if blocks.max() else units
         side /= 1.15
 
 

@@ -1,0 +1,139 @@
+"""A validated model, and what it says about a place."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.geo.globe import arc_length, to_lonlat
+from undermap.learners.sites import Sites
+from undermap.model.encoding import Encoding, surface_features
+from undermap.model.estimator import Estimator, Method, Training
+from undermap.model.predictors import UNSEEN_CLASS, Values
+from undermap.model.recipe import Recipe
+from undermap.validation.applicability import Applicability, DepthSupport, nearest_distance
+from undermap.validation.intervals import Calibration, Situation
+
+LAYERS = ("prediction", "lower", "upper", "dissimilarity", "applicable")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    units: str | None = None
+    property: str | None = None  # the preset
+    depth_column: str | None = None
+    depth_units: str | None = None  # as the user gave them
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What validation for one region found. It does not hold for a region that lies much farther from the samples."""
+
+    region: str
+    region_distance: float  # the mean, in metres, from the region to the nearest sample
+    held_out_distance: float  # the same, from a held-out row to the nearest row that predicted it
+    calibration: Calibration
+    applicability: Applicability
+    depth_radius: float | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    quantity: Quantity
+    method: Method
+    recipe: Recipe
+    encoding: Encoding
+    training: Training
+    years: Ints | None  # of each sample's layer
+    estimator: Estimator
+    trust: Trust
+    metrics: State
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        # Hazard work takes a site term as a median and a logarithmic standard deviation.
+        in_logs = self.method.statistic == "median" and self.estimator.target.log_offset is not None
+        return (*LAYERS, "sigma_ln") if in_logs else LAYERS
+
+    @property
+    def has_depth(self) -> bool:
+        return self.training.sites.depth is not None
+
+    @property
+    def sample_positions(self) -> tuple[Floats, Floats]:
+        return to_lonlat(self.training.sites.xyz)
+
+    def ground_distance(self, xyz: Floats) -> Floats:
+        return arc_length(self._ground.query(xyz)[0])
+
+    def predict(self, values: Values, xyz: Floats, depth: Floats | None = None) -> "Prediction":
+        """At places whose ``values`` are complete. ``depth`` is each one's, in metres, if the model has depth."""
+        return self.predict_depths(values, xyz, [depth])[0]
+
+    def predict_depths(self, values: Values, xyz: Floats, depths: list[Floats | None]) -> list["Prediction"]:
+        """The same places at several depths, sharing what does not depend on depth."""
+        predictions, feature_distance, ground_distance = [], None, None
+        known_classes = ((values.covariates != UNSEEN_CLASS) | (np.array(self.encoding.n_classes) == 0)).all(axis=1)
+        for depth in depths:
+            sites = self.encoding.sites(values, xyz, depth)
+            mean, features, ground = self.estimator.evaluate(sites)
+            if feature_distance is None or ground_distance is None:
+                feature_distance = (
+                    nearest_distance(surface_features(sites), self._reference) if features is None else features
+                )
+                ground_distance = self.ground_distance(xyz) if ground is None else arc_length(ground)
+            spread = self.trust.calibration.spread.at(Situation(feature_distance, ground_distance, mean, depth))
+            dissimilarity = self.trust.applicability.dissimilarity(feature_distance)
+            applicable = self.trust.applicability.inside(dissimilarity) & known_classes
+            if depth is not None:
+                applicable &= self._depth_support.supports(xyz, depth)
+            predictions.append(Prediction(self, sites, mean, spread, dissimilarity, applicable))
+        return predictions
+
+    @cached_property
+    def _ground(self) -> KDTree:
+        return KDTree(self.training.sites.xyz, balanced_tree=False)
+
+    @cached_property
+    def _reference(self) -> Floats:
+        return surface_features(self.training.sites)[self.trust.applicability.reference]
+
+    @cached_property
+    def _depth_support(self) -> DepthSupport:
+        sites = self.training.sites
+        assert sites.depth is not None and self.trust.depth_radius is not None
+        return DepthSupport(sites.xyz, sites.depth, self.trust.depth_radius)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A distribution at each place: on the learner's scale, ``mean`` plus ``spread`` times a held-out residual."""
+
+    model: Model
+    sites: Sites
+    mean: Floats
+    spread: Floats
+    dissimilarity: Floats
+    applicable: Flags
+
+    @property
+    def expected(self) -> Floats:
+        """The mean in the user's units, whatever ``prediction`` is."""
+        return self.model.estimator.target.mean(self.mean, self.spread, self.sites)
+
+    def layers(self, level: float | None = None) -> dict[str, Floats]:
+        model, target = self.model, self.model.estimator.target
+        value = self.expected if model.method.statistic == "mean" else target.quantile(self.mean, self.sites)
+        lower, upper = (
+            target.quantile(self.mean + multiple * self.spread, self.sites)
+            for multiple in model.trust.calibration.bounds(level or model.method.level)
+        )
+        layers = (value, np.minimum(lower, value), np.maximum(upper, value), self.dissimilarity, self.applicable * 1.0)
+        return dict(zip(model.layer_names, (*layers, target.location(self.sites)[1] * self.spread), strict=False))
+
+    def probability_below(self, value: float) -> Floats:
+        standard = self.model.estimator.target.forward(np.full(len(self.mean), value), self.sites)
+        return self.model.trust.calibration.share_below((standard - self.mean) / self.spread)

@@ -1,0 +1,137 @@
+"""Validating a method for a region: its scores, its rivals' on the same folds, and what they let us claim."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.progress import notice
+from undermap.geo.globe import arc_length, to_xyz
+from undermap.geo.region import Region
+from undermap.model.encoding import surface_features
+from undermap.model.estimator import Method, Training
+from undermap.model.held_out import HeldOut, hold_out, trend_only
+from undermap.model.model import Model, Trust
+from undermap.validation.applicability import Applicability, DepthSupport
+from undermap.validation.folds import FOLDS, make_folds, spatial_blocks
+from undermap.validation.scores import clustered_mean, interval_scores, log_scores, scores
+
+# With so many rows, a fifth held out changes the error no more than a tenth does.
+_ROWS_FOR_FEWER_FOLDS = 50_000
+_SKILL_TEST, _RIVAL_TEST = 0.01, 0.05
+_MUCH_FARTHER = 2.0
+
+
+@dataclass(frozen=True)
+class Validation:
+    held_out: HeldOut
+    random: HeldOut
+    baselines: dict[
+        str, Floats
+    ]  # each rival's held-out predictions; the first is the one that skill is measured against
+    region_distances: Floats
+    trust: Trust
+
+
+def validate(training: Training, method: Method, region: Region) -> Validation:
+    held_out, region_distances, trust = _validate_for(training, method, region)
+    folds = _folds(training, replace(method, cv="random"), region)
+    same = np.array_equal(folds, held_out.folds)
+    random = held_out if same else hold_out(training, method, folds, "Validating with random folds")
+    plain = replace(training, sites=training.sites.without_embeddings())
+    interpolated = hold_out(plain, replace(method, learner="kriging"), held_out.folds, "Validating without embeddings")
+    baselines = {
+        "mean" if training.sites.depth is None else "depth_only": trend_only(training, held_out.folds),
+        "kriging_without_embeddings": interpolated.prediction,
+    }
+    if training.sites.depth is not None:
+        baselines["mean"] = trend_only(replace(plain, sites=replace(plain.sites, depth=None)), held_out.folds)
+    return Validation(held_out, random, baselines, region_distances, trust)
+
+
+def is_much_farther(model: Model, lon: Floats, lat: Floats) -> bool:
+    reached = max(model.trust.region_distance, model.trust.held_out_distance)
+    return bool(model.ground_distance(to_xyz(lon, lat)).mean() > _MUCH_FARTHER * reached)
+
+
+def calibrated_for(model: Model, region: Region) -> Model:
+    """The model itself or, for a region much farther from the samples than it was validated for, one calibrated anew."""
+    if not is_much_farther(model, region.spread.lon, region.spread.lat):
+        return model
+    notice("These places are much farther from the samples than the model was validated for. Calibrating again.")
+    held_out, _, trust = _validate_for(model.training, replace(model.method, cv="matched"), region)
+    found = score_held_out(held_out, model.method.level)
+    notice(f"The RMSE on the new folds is {found['rmse']:.3g}, where it was {model.metrics['validation']['rmse']:.3g}.")
+    if is_beyond_validation(trust):
+        notice("No fold could be held out as far as these places lie, so the real error is probably larger still.")
+    metrics = model.metrics | {"validation": {"scheme": "matched", **found}, "recalibrated": True}
+    return replace(model, trust=trust, metrics=metrics)
+
+
+def is_beyond_validation(trust: Trust) -> bool:
+    return trust.region_distance > _MUCH_FARTHER * trust.held_out_distance
+
+
+def _folds(training: Training, method: Method, region: Region) -> Ints:
+    return make_folds(
+        method.cv,
+        training.sites.xyz,
+        region_xyz=to_xyz(region.spread.lon, region.spread.lat),
+        groups=training.groups,
+        seed=method.seed,
+        n_folds=FOLDS if len(training.y) <= _ROWS_FOR_FEWER_FOLDS else FOLDS // 2,
+    )
+
+
+def _validate_for(training: Training, method: Method, region: Region) -> tuple[HeldOut, Floats, Trust]:
+    sites = training.sites
+    held_out = hold_out(training, method, _folds(training, method, region), "Validating")
+    region_xyz = to_xyz(region.spread.lon, region.spread.lat)
+    region_distances = arc_length(KDTree(sites.xyz, balanced_tree=False).query(region_xyz)[0])
+    ground = held_out.situation.ground_distance
+    trust = Trust(
+        region.label,
+        float(region_distances.mean()),
+        float(ground.mean()),
+        held_out.calibration,
+        Applicability.fit(surface_features(sites), held_out.folds),
+        None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
+    )
+    return held_out, region_distances, trust
+
+
+def score_held_out(held_out: HeldOut, level: float, rows: Flags | slice = slice(None)) -> State:
+    observed, predicted = held_out.training.y[rows], held_out.prediction[rows]
+    lower, upper = (bound[rows] for bound in held_out.interval(level))
+    return (
+        scores(observed, predicted) | log_scores(observed, predicted) | interval_scores(observed, lower, upper, level)
+    )
+
+
+def claims(validation: Validation, outliers: Flags) -> State:
+    """Whether the model beats the simplest rival, and whether it beats interpolation, beyond chance.
+
+    Neighbouring errors are alike, so the paired tests count blocks, not rows. One gross error would drown them.
+    """
+    training, kept = validation.held_out.training, ~outliers
+    blocks = spatial_blocks(training.sites.xyz, groups=training.groups)[kept]
+    ours = (validation.held_out.prediction - training.y)[kept]
+
+    def p_better(rival: Floats) -> float:
+        """Errors count by their square up to twice the RMSE and by their size beyond, as in Huber's loss."""
+        sizes = np.abs([ours, (rival - training.y)[kept]])
+        bend = 2 * np.sqrt(np.mean(sizes**2))
+        losses = np.where(sizes < bend, sizes**2, bend * (2 * sizes - bend))
+        return clustered_mean(losses[0] - losses[1], blocks).p_below_zero
+
+    name, simplest = next(iter(validation.baselines.items()))
+    p_skill, p_embeddings = p_better(simplest), p_better(validation.baselines["kriging_without_embeddings"])
+    lower_error = np.mean(ours**2) < np.mean((simplest - training.y)[kept] ** 2)
+    help_ = (
+        "better" if p_embeddings < _RIVAL_TEST else "worse" if p_embeddings > 1 - _RIVAL_TEST else "no clear difference"
+    )
+    return {
+        "skill": {"has_skill": bool(p_skill < _SKILL_TEST and lower_error), "against": name, "p_value": p_skill},
+        "embeddings": {"against_interpolation": help_, "p_value": p_embeddings},
+    }

@@ -1,0 +1,63 @@
+"""The methods paragraph of a model's report."""
+
+from pathlib import Path
+
+from undermap import __version__
+from undermap.model.model import Model
+from undermap.report.numbers import amount, distance, number
+
+_LEARNERS = {
+    "kriging": (
+        "a Gaussian process whose covariance is the sum of a squared-exponential term on the standardised embedding, "
+        "three exponential terms on distance{covariates} and noise, tuned by marginal likelihood under weak priors"
+    ),
+    "forest": "a random forest (Breiman, 2001)",
+    "boosted": "gradient-boosted trees (XGBoost; Chen and Guestrin, 2016)",
+    "network": "a neural network with hidden layers of 128, 64 and 32 units",
+    "linear": "linear regression",
+}
+_SCHEMES = {
+    "matched": (
+        "cross-validation with folds matched to the region by nearest-neighbour distance (kNNDM; Linnenbrink and "
+        "others, 2024)"
+    ),
+    "random": "random cross-validation",
+    "block": "spatial block cross-validation",
+    "group": "cross-validation that held out whole groups",
+}
+_SOURCES = {None: "supplied with the samples", "archive": "from the public archive", "earthengine": "from Earth Engine"}
+
+
+def methods_paragraph(model: Model) -> str:
+    metrics, recipe, method = model.metrics, model.recipe, model.method
+    validation, units = metrics["validation"], model.quantity.units
+    details = [_SOURCES.get(recipe.source) or f"from {Path(str(recipe.source)).name}"]
+    if recipe.scales:
+        details.append("at a scale of " + " and ".join(map(distance, recipe.scales)))
+    if recipe.year and recipe.source:
+        details.append(f"map year {recipe.year}")
+    others = [*recipe.covariates, *(["depth"] if model.has_depth else [])]
+    learner = _LEARNERS[method.learner].format(
+        covariates=", a squared-exponential term on the covariates" if others else ""
+    )
+    if getattr(model.estimator.learner, "local", None) is not None:
+        learner += ", and solved with inducing points and a Vecchia approximation"
+    sentences = [
+        f"We modelled {model.quantity.name} at {metrics['n_samples']:,} samples with undermap {__version__}, from AlphaEarth "
+        f"Foundations embeddings (Brown and others, 2025; {', '.join(details)}){' and ' * bool(others)}{', '.join(others)}.",
+        f"The learner was {learner}.",
+        "It was fitted to the residuals from a linear trend in depth, scaled by their growth with depth."
+        * model.has_depth,
+        f"The target was modelled as a logarithm, and predictions are the back-transformed {method.statistic}."
+        * (metrics["transform"] == "log"),
+        f"Error was estimated by {validation['folds']}-fold {_SCHEMES[method.cv]}; the transform and all tuning were "
+        "chosen again in each fold, and rows at one position were held out together.",
+        f"The RMSE was {amount(validation['rmse'], units)}, the MAE {amount(validation['mae'], units)} and R² "
+        f"{number(validation['r2'], 2)}.",
+        f"The {method.level:.0%} prediction intervals scale a spread, which grows with distance from the samples on the "
+        "ground and among the predictors, by conformal quantiles of the held-out errors; scored with the other folds' "
+        f"quantiles, they covered {validation['coverage']:.1%}.",
+        "The area of applicability follows Meyer and Pebesma (2021), unweighted, with a dissimilarity threshold of "
+        f"{number(model.trust.applicability.threshold)}.",
+    ]
+    return " ".join(filter(None, sentences))

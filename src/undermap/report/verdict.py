@@ -1,0 +1,103 @@
+"""What the scores mean, in words that need no statistics."""
+
+from typing import NamedTuple
+
+from undermap.core.arrays import State
+from undermap.report.numbers import amount, distance
+
+SIMULATED = "This landscape and its samples are simulated. Nothing here describes a real place."
+_RIVALS = {"mean": "the average of the samples", "depth_only": "a straight line through depth"}
+_MUCH_OUTSIDE = 0.25
+
+
+class Verdict(NamedTuple):
+    tone: str  # good, caution or bad
+    headline: str
+    points: list[str]
+
+
+def verdict(metrics: State) -> Verdict:
+    validation, region, skill, units = metrics["validation"], metrics["region"], metrics["skill"], metrics["units"]
+    error, rival = amount(validation["rmse"], units), _RIVALS[skill["against"]]
+    rival_rmse = metrics["baselines"][skill["against"]]["rmse"]
+    points = [SIMULATED] if metrics.get("simulated") else []
+    if skill["has_skill"]:
+        headline = f"Expect this map of {metrics['target']} to be off by about {error}."
+        points.append(
+            f"That is the typical error (RMSE) on samples that the model had not seen. Using {rival} instead would "
+            f"give {amount(rival_rmse, units)}."
+        )
+        points.append(_embeddings(metrics))
+    else:
+        headline = f"This model has no skill: it does not predict {metrics['target']} reliably better than {rival}."
+        points.append(
+            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for {rival}; "
+            "any gain could be chance. Do not rely on the map's pattern. Add samples, or map a smaller region."
+        )
+        points.append(_embeddings(metrics))
+    if metrics["random"]["rmse"] < 0.9 * validation["rmse"]:
+        points.append(
+            f"Close to the samples the error is smaller, about {amount(metrics['random']['rmse'], units)}. That is what "
+            "random cross-validation reports, and it does not hold for the whole region."
+        )
+    points.append(
+        f"Intervals meant to hold {metrics['level']:.0%} of measurements held {validation['coverage']:.0%} of the unseen ones."
+    )
+    share = region.get("applicable_share")
+    points += _outside_by_depth(region) or [_outside(share, "of the region")]
+    points += _cautions(metrics)
+    doubtful = region["beyond_validation"] or (share is not None and 1 - share > _MUCH_OUTSIDE)
+    return Verdict("bad" if not skill["has_skill"] else "caution" if doubtful else "good", headline, points)
+
+
+def reminders(metrics: State, applicable_share: float | None) -> list[str]:
+    """What someone who applies a stored model should hear again."""
+    error = (
+        f"The typical error (RMSE) on held-out samples is {amount(metrics['validation']['rmse'], metrics['units'])}."
+    )
+    lines = [SIMULATED] if metrics.get("simulated") else []
+    lines += [error] if metrics["skill"]["has_skill"] else [f"This model showed no skill. {error}"]
+    return lines if applicable_share is None else [*lines, _outside(applicable_share, "of these places")]
+
+
+def _embeddings(metrics: State) -> str:
+    plain = metrics["baselines"]["kriging_without_embeddings"]["rmse"]
+    figures = f"kriging without them has an error of {amount(plain, metrics['units'])}"
+    outcome = metrics["embeddings"]["against_interpolation"]
+    if outcome == "better" and metrics["validation"]["rmse"] < plain:
+        return f"The embeddings beat plain interpolation: {figures}."
+    if outcome == "worse" and metrics["validation"]["rmse"] > plain:
+        return f"Plain interpolation does better than this model with embeddings: {figures}."
+    return f"The embeddings do not clearly beat plain interpolation: {figures}."
+
+
+def _outside(applicable_share: float | None, where: str) -> str:
+    if applicable_share is None:
+        return "How much of the region is outside what the samples cover is not known yet; a map will show it."
+    if applicable_share == 1:
+        return f"None {where} is outside what the samples cover."
+    share = "Under 1%" if applicable_share > 0.99 else f"{1 - applicable_share:.0%}"
+    return f"{share} {where} is outside what the samples cover (applicable = 0). The error there is unknown."
+
+
+def _outside_by_depth(region: State) -> list[str]:
+    shares = {depth: share for depth, share in region.get("applicable_share_by_depth", {}).items() if share is not None}
+    listed = ", ".join(f"{1 - share:.0%} at {depth} m" for depth, share in shares.items())
+    return [f"Outside what the samples cover (applicable = 0), where the error is unknown: {listed}."] if shares else []
+
+
+def _cautions(metrics: State) -> list[str]:
+    region, cautions = metrics["region"], []
+    if region["beyond_validation"]:
+        cautions.append(
+            f"The region lies on average {distance(region['mean_distance_m'])} from the nearest sample, but validation "
+            f"tested only {distance(region['held_out_distance_m'])}. The real error is probably larger than stated."
+        )
+    if metrics["n_outliers"]:
+        cautions.append(
+            f"{metrics['n_outliers']:,} suspect value(s) were not allowed to steer the map, but count in the error. "
+            "The report lists them: check them for typing errors."
+        )
+    if metrics["n_dropped"]:
+        cautions.append(f"{metrics['n_dropped']:,} row(s) were left out; dropped.csv gives each one's reason.")
+    return cautions
