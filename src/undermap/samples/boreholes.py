@@ -23,7 +23,8 @@ _NAMES = (_MEASURED, _CORRECTED, f"temperature{_DEGREES}", f"temp{_DEGREES}", "b
 _SAYS_RAW = ".*(uncorr|raw).*"
 _SAYS_CORRECTED = ".*(corrected|equilibrium).*|(bht|temp|temperature|t)corr[cf]?|corr(bht|temp).*"
 _DEPTHS = ("(depthofmeasurement|measurementdepth)(m|ft)?", "depth(m|ft|km)?")
-_WELLS = ("headeruri", "api(no|num|number|wellno|1[024])?|uwi", "(well|borehole|hole)(id|no|number|name)?", "id")
+_WELLS = ("headeruri", "api(no|num|number|wellno|1[024])?|uwi", "(well|borehole|hole)(id|no|number|name)?")
+_WELLS_OR_SITES = (*_WELLS, "(profile|pedon|site)(id|key)?", "id")
 _REMARKS = ".*(quality|status|condition|flag|procedure|notes?|remarks?|comments?)|(measurement|log|correction)type"
 _DISTURBED = r"(?<!not )(?<!non-)\b(?:disturbed|during (?:drilling|circulation)|while (?:drilling|circulating))"
 _AT_EQUILIBRIUM = r"(?<!not )(?<!non-)(?<!not at )(?<!not in )\bequilibri"
@@ -41,7 +42,7 @@ def temperature(samples: Samples, target: str | None, options: TableOptions) -> 
     # The content model holds each reading as measured and, for some, as corrected by whoever knew the well.
     paired = corrected if column == measured and (harrison or target is None) else None
 
-    samples = with_well_depth(samples, options)
+    samples = _with_well_depth(samples, options)
     if samples.depth is not None:
         outside = (samples.depth < 0) | (samples.depth > DEEPEST_METRES)
         samples = samples.without(outside, f"outside 0-{DEEPEST_METRES:.0f} m")
@@ -59,7 +60,7 @@ def temperature(samples: Samples, target: str | None, options: TableOptions) -> 
     return within(_interleaved(samples, parts), *_POSSIBLE)
 
 
-def with_well_depth(samples: Samples, options: TableOptions) -> Samples:
+def _with_well_depth(samples: Samples, options: TableOptions) -> Samples:
     column = options.depth or recognise(samples.table.columns, *_DEPTHS)
     if column is None:
         return samples
@@ -129,10 +130,10 @@ def _disturbed(samples: Samples) -> Flags:
 def well_identifiers(samples: Samples) -> tuple[str, Array] | None:
     """A column that tells wells apart. One that a spreadsheet has rounded to 3.1E+13 no longer does."""
     places = pd.DataFrame(to_xyz(samples.lon, samples.lat))
-    for column in filter(None, (recognise(samples.table.columns, pattern) for pattern in _WELLS)):
+    for column in filter(None, (recognise(samples.table.columns, pattern) for pattern in _WELLS_OR_SITES)):
         wells = labels(samples, column)
         repeats = pd.Series(wells).duplicated().to_numpy() & (wells != "")
         apart = np.linalg.norm(places - places.groupby(wells).transform("first"), axis=1)
         if repeats.any() and (apart[repeats] < _WELL_REACH).mean() >= 0.5:
-            return column, wells
+            return column, np.where(apart < _WELL_REACH, wells, "")  # Far apart, a shared value is a placeholder.
     return None

@@ -48,7 +48,9 @@ def read_cells(samples: Samples, column: str) -> Cells:
 
 def refuse_unreadable(samples: Samples, column: str, found: Cells) -> None:
     if (found.kinds == cells.TEXT).any() and not (found.kinds == cells.NUMBER).any():
-        refuse_cells(samples, column, found.kinds == cells.TEXT, "is text. Choose a column of numbers, or write these as -12.5")
+        refuse_cells(
+            samples, column, found.kinds == cells.TEXT, "is text. Choose a column of numbers, or write these as -12.5"
+        )
     for kind, complaint in _COMPLAINTS.items():
         refuse_cells(samples, column, found.kinds == kind, complaint)
 

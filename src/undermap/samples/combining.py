@@ -30,6 +30,7 @@ def combined(parts: list[Samples]) -> Samples:
         line_numbers=[line for part in parts for line in part.line_numbers],
         rows=np.concatenate([part.rows + start for part, start in zip(parts, starts, strict=True)]),
         target_name=parts[0].target_name,
+        depth_name=parts[0].depth_name,
         units=units,
         embedding_origin=_origin(parts),
         coordinate_step=max(part.coordinate_step for part in parts),

@@ -57,7 +57,7 @@ def _as_utf8(name: str, content: bytes) -> bytes:
 
 def _separator(name: str, head: str) -> str:
     """Sniffed from the line with the most names, so that titles and decimal commas have no say."""
-    lines = re.sub(r'"[^"\r\n]*"', "q", head).splitlines()[:HEAD_ROWS]
+    lines = re.sub(r'"[^"\r\n]*"', "q", head).splitlines()[:HEAD_ROWS] or [""]
     line = max(lines, key=lambda line: max(len(re.findall(rf"[{mark}] *[^\W\d]", line)) for mark in "\t;|,"))
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)

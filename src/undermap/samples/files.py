@@ -124,7 +124,11 @@ def _from_workbook(path: Path, part: str | None) -> Samples:
     if zipfile.is_zipfile(path):
         _members(path)
     with _unreadable(path, CalamineError), CalamineWorkbook.from_path(path) as book:
-        sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height}
+        sheets = {
+            name: sheet
+            for name in book.sheet_names
+            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height
+        }
         for sheet in sheets.values():
             check_size(path.name, rows=sheet.total_height, columns=sheet.total_width)
         heads = {

@@ -71,7 +71,11 @@ def over_interval(samples: Samples, profiles: pd.Series, options: TableOptions) 
 
     first_rows = profiles.drop_duplicates()
     unmeasured = ~first_rows.isin(horizons["profile"])
-    faults = first_rows.map(totals["fault"]).fillna(f"the profile has no complete horizon within {low:g}-{high:g} cm")
+    faults = (
+        first_rows.map(totals["fault"])
+        .astype(object)
+        .fillna(f"the profile has no complete horizon within {low:g}-{high:g} cm")
+    )
     dropped = {row: reason for row, reason in samples.dropped.items() if row not in profiles.index}
     dropped |= faults[faults != ""].to_dict() | {row: samples.dropped[row] for row in first_rows.index[unmeasured]}
 

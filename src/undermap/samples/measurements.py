@@ -92,4 +92,4 @@ def with_depth(samples: Samples, name: str, given_units: str | None, *, assume_m
     depth = row_units(samples, column, LENGTH, given_units, "m" if assume_metres else None).convert(samples.depth)
     if (depth < 0).any() and not (depth > 0).any():
         samples, depth = samples.noting(f"{column} is negative throughout, and was read as depth."), np.abs(depth)
-    return replace(samples, depth=depth).without(np.isnan(depth), "incomplete: no units of depth")
+    return replace(samples, depth=depth, depth_name=column).without(np.isnan(depth), "incomplete: no units of depth")

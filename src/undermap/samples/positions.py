@@ -77,6 +77,8 @@ def locate(samples: Samples, options: TableOptions) -> Samples:
     if not len(samples):
         return samples
     x_name, y_name = names or ("x", "y")
+    if crs is None and names and recognise(names, "easting|northing|rechtswert|hochwert"):
+        raise InputError(f"{samples.name}: {x_name} and {y_name} are not degrees. {_CRS_REMEDY}.")
     if projected:
         _refuse_degrees(samples, x_name, y_name, str(crs))
     else:

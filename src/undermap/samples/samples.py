@@ -25,6 +25,7 @@ class Samples:
     units: str | None = None
     year: Ints | None = None
     depth: Floats | None = None  # metres
+    depth_name: str | None = None
     error: Floats | None = None  # one standard deviation, in the target's units
     group: Array | None = None  # text labels
     dataset: Array | None = None  # text labels

@@ -49,9 +49,7 @@ def from_cells(
     units = _units_row(names, head, rows[rows < 2 * HEAD_ROWS])
     if units:
         filled[rows[0]], rows = False, rows[1:]
-    marks = marks_shown([cell for column in head for cell in column[:30]])
-    # Points settle nothing in a worksheet, or between semicolons, where commas are often decimal marks.
-    mark = marks.pop() if len(marks) == 1 and (marks == {","} or separator not in (";", None)) else None
+    mark = _table_mark(marks_shown([cell for column in head for cell in column[:30]]), separator)
     columns = {}
     for given, column_name in zip(header, names, strict=True):
         column = body.pop(0) if filled.all() else body.pop(0).filter(filled)
@@ -60,6 +58,13 @@ def from_cells(
     table = pd.DataFrame(columns, copy=False)
     samples = every_row(name, table, (rows + first_line).tolist(), decimal_mark=mark, units_row=units)
     return samples.without(_totals(table), "a row of totals")
+
+
+def _table_mark(shown: set[str], separator: str | None) -> str | None:
+    """Between semicolons or in a worksheet, points prove little: coordinates are pasted in from anywhere."""
+    if shown == {","} or (separator == ";" and "," in shown):
+        return ","
+    return "." if shown == {"."} and separator not in (";", None) else None
 
 
 def _units_row(names: list[str], head: list[list[str]], rows: np.ndarray) -> dict[str, str]:

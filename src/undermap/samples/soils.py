@@ -57,7 +57,8 @@ def as_stock_per_centimetre(samples: Samples, options: TableOptions) -> Samples:
     share = np.zeros(len(samples)) if stones is None else _stones(samples, require_column(samples, stones, "--stones"))
     if stones is None:
         samples = samples.noting("No column of stones was found, so stocks assume none. Name one with --stones.")
-    factor = stock_per_centimetre(np.float64(PER_CENT[samples.units]), _density(samples, options), share)
+    percent = np.full(len(samples), PER_CENT[str(samples.units)])
+    factor = stock_per_centimetre(percent, _density(samples, options), share)
     error = None if samples.error is None else samples.error * factor
     return replace(samples, target=values_of(samples) * factor, error=error, units=STOCK_UNITS)
 

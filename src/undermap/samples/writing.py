@@ -63,9 +63,11 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
 
 
 def _holds(table: pd.DataFrame, positions: pd.DataFrame) -> bool:
-    if not {"lon", "lat"} <= set(table.columns):
+    """Whether the table's own coordinate columns say the same as ``positions``."""
+    names = coordinate_columns(table.columns)
+    if names is None:
         return False
-    own = np.column_stack([parse_cells(table[name], None).values for name in positions.columns])
+    own = np.column_stack([parse_cells(table[name], None).values for name in names])
     return bool((np.isclose(own, positions, rtol=0, atol=1e-9) | positions.isna().to_numpy()).all())
 
 
