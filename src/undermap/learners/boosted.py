@@ -1,0 +1,100 @@
+"""Gradient-boosted trees: grown by XGBoost, then kept and walked as plain arrays.
+
+A fitted model needs no XGBoost to predict, and a stored one never reaches XGBoost's parser.
+"""
+
+import json
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from undermap.core.arrays import Floats, State
+from undermap.core.errors import import_extra
+from undermap.core.running import in_parallel
+from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.trees import Trees
+
+_ROWS_PER_TASK = 2048
+
+
+class Boosted(RegressorMixin, BaseEstimator):
+    """XGBoost under squared error. The parameters are XGBoost's own.
+
+    Fewer rounds with the same seed are the start of more. Growing takes one thread, so that the result cannot depend
+    on their number.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 300,
+        *,
+        learning_rate: float = 0.05,
+        max_depth: int = 6,
+        subsample: float = 0.8,
+        colsample_bytree: float = 0.6,
+        reg_lambda: float = 5.0,
+        max_bin: int = 64,
+        random_state: int = 0,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.subsample = subsample
+        self.colsample_bytree = colsample_bytree
+        self.reg_lambda = reg_lambda
+        self.max_bin = max_bin
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
+        # Centred here, a target far from zero loses nothing to XGBoost's single precision.
+        self.offset_ = float(np.average(y, weights=sample_weight))
+        xgboost, parameters = import_extra("xgboost", "xgboost"), self.get_params()
+        rounds, seed = parameters.pop("n_estimators"), parameters.pop("random_state")
+        rows = xgboost.QuantileDMatrix(X, y - self.offset_, weight=sample_weight, max_bin=self.max_bin, nthread=1)
+        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
+        booster = xgboost.train(parameters | {"seed": seed, "nthread": 1, "base_score": 0.0}, rows, rounds)
+        grown = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        self.trees_ = Trees.joined([_as_arrays(tree) for tree in grown])
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
+        blocks = [X[start : start + _ROWS_PER_TASK] for start in range(0, max(len(X), 1), _ROWS_PER_TASK)]
+        sums = in_parallel(lambda block: summed_predictions(self.trees_, block), blocks)
+        return np.concatenate(list(sums)) + self.offset_
+
+    def state(self) -> State:
+        fitted = {"n_features": self.n_features_in_, "offset": self.offset_}
+        return {"parameters": self.get_params(), **fitted, **self.trees_._asdict()}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        try:
+            boosted = cls(**state["parameters"])
+            boosted.n_features_in_, boosted.offset_ = int(state["n_features"]), float(state["offset"])
+            boosted.trees_ = Trees.checked(state, boosted.n_features_in_)
+        except (KeyError, TypeError, OverflowError) as error:
+            raise ValueError(f"the boosted trees are incomplete: {error}") from error
+        if not math.isfinite(boosted.offset_):
+            raise ValueError("the boosted trees' offset is not a number")
+        return boosted
+
+
+def _as_arrays(tree: dict[str, Any]) -> Trees:
+    left, condition = np.array(tree["left_children"]), np.array(tree["split_conditions"], np.float32)
+    is_leaf = left < 0
+    assert (is_leaf | (np.array(tree["right_children"]) == left + 1)).all()
+    # XGBoost sends a value equal to the threshold right, and keeps a leaf's value in place of its threshold.
+    return Trees(
+        roots=np.array([0, len(left)], np.uint32),
+        feature=np.where(is_leaf, 0, tree["split_indices"]).astype(np.uint32),
+        threshold=np.where(is_leaf, np.float32(np.inf), np.nextafter(condition, np.float32(-np.inf))),
+        left=np.where(is_leaf, np.arange(len(left)), left).astype(np.uint32),
+        value=np.where(is_leaf, condition, 0).astype(np.float64),
+    )
