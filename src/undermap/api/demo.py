@@ -13,19 +13,25 @@ from undermap.core.arrays import State
 from undermap.core.files import refuse_existing, staged
 from undermap.core.options import Options
 from undermap.core.running import RunOptions, running
+from undermap.model.model import LAYERS
 from undermap.report.numbers import number
 from undermap.sources.simulated import LANDSCAPE_FILES, write_landscape
 
 
 @dataclass(frozen=True)
 class DemoResult(MapResult):
-    true_rmse: float  # of the map, against the simulated truth
+    # Of the map against the simulated truth, where it is applicable and where it is not.
+    true_rmse: float
+    true_rmse_outside: float | None
 
     def summary(self) -> str:
-        return f"{super().summary()}\nAgainst the simulated truth, the map's real RMSE is {number(self.true_rmse)} %."
+        return (
+            f"{super().summary()}\nAgainst the simulated truth, the map's RMSE is {number(self.true_rmse)} % where it is "
+            f"applicable and {number(self.true_rmse_outside)} % where it is not."
+        )
 
     def to_json(self) -> State:
-        return super().to_json() | {"true_rmse": self.true_rmse}
+        return super().to_json() | {"true_rmse": self.true_rmse, "true_rmse_outside": self.true_rmse_outside}
 
 
 def demo(out: str | Path = "undermap-demo", **keywords: Any) -> DemoResult:
@@ -37,5 +43,7 @@ def demo(out: str | Path = "undermap-demo", **keywords: Any) -> DemoResult:
     options = keywords | {"embeddings": out / "embeddings.tif", "property": "soc", "units": "%"}
     result = labelled_map(out / "samples.csv", "soc", out, options, {"simulated": True})
     with rasterio.open(result.maps[0]) as file:
-        errors = file.read(1) - truth
-    return DemoResult(**vars(result), true_rmse=float(np.sqrt(np.nanmean(errors**2))))
+        squares, applicable = (file.read(1) - truth) ** 2, file.read(LAYERS.index("applicable") + 1)
+    inside, outside = (squares[applicable == flag] for flag in (1, 0))
+    rmse_outside = float(np.sqrt(outside.mean())) if len(outside) else None
+    return DemoResult(**vars(result), true_rmse=float(np.sqrt(inside.mean())), true_rmse_outside=rmse_outside)

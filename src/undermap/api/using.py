@@ -129,5 +129,6 @@ def _check_own_embeddings(model: Model, samples: "Samples") -> None:
         check_agreement(own[rows], read, model.encoding.deviations[: recipe.n_embedding], recipe.source)
     else:
         notice(
-            f"Using the embeddings in {samples.name}, whose scale is unknown. --embeddings {recipe.source} reads them afresh."
+            f"Using the embeddings in {samples.name}, whose scale is unknown. "
+            f"--embeddings {recipe.source} reads them afresh."
         )

@@ -1,7 +1,7 @@
 """Learners: arrays in, arrays out, no input or output of their own."""
 
 from importlib import import_module
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from undermap.core.arrays import Floats, State
 from undermap.core.errors import require_choice
@@ -12,7 +12,7 @@ LEARNERS = ("kriging", "forest", "boosted", "network", "linear")
 class Regressor(Protocol):
     """A scikit-learn regressor that can be stored. Every learner but kriging, which also needs positions, is one."""
 
-    def __init__(self, *, random_state: int = 0) -> None: ...
+    def __init__(self, *, random_state: int = 0, **parameters: Any) -> None: ...
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self: ...
 

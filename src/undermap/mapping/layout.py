@@ -21,7 +21,7 @@ _CELLS_WITHOUT_ASKING = 2e9
 def map_grid(
     region: Region, predictors: Predictors, *, resolution: float | None = None, like: Any = None, yes: bool = False
 ) -> Grid:
-    """The grid of ``like``; else the embedding raster's own; else UTM for a small region and equal areas for a large."""
+    """The grid of ``like``, else the embedding raster's own, else UTM or, for a large region, equal areas."""
     if resolution is not None and not 0 < resolution < 1e6:
         raise InputError(f"--resolution is a cell size in metres, such as 30, not {resolution:g}.")
     if like is not None and resolution is not None:

@@ -88,7 +88,8 @@ def _refuse_swapped(samples: Samples, predictors: Predictors, covered_share: flo
     swapped = np.isfinite(predictors.embeddings_at(samples.lat[tried], samples.lon[tried])).all(axis=1)
     if swapped.mean() > covered_share + 0.5:
         raise InputError(
-            f"In {samples.name}, latitude and longitude look swapped: {1 - covered_share:.0%} of the rows have no embedding "
-            f"as they stand (the first is at longitude {samples.lon[0]:g}, latitude {samples.lat[0]:g}), but would the "
-            "other way round. Swap the two headers, or name the longitudes with --x and the latitudes with --y."
+            f"In {samples.name}, latitude and longitude look swapped: {1 - covered_share:.0%} of the rows have no "
+            f"embedding as they stand (the first is at longitude {samples.lon[0]:g}, latitude {samples.lat[0]:g}), but "
+            "would the other way round. Swap the two headers, or name the longitudes with --x and the latitudes "
+            "with --y."
         )

@@ -13,7 +13,7 @@ from undermap.model.encoding import Encoding
 from undermap.model.estimator import Method, Training, fit_estimator
 from undermap.model.model import Model, Quantity
 from undermap.model.target import check_transform
-from undermap.model.validating import Validation, claims, is_beyond_validation, score_held_out, validate
+from undermap.model.validating import Validation, claims, is_beyond_validation, score_held_out, validate, with_baselines
 from undermap.samples.samples import Samples
 from undermap.validation.scores import log_scores, scores
 
@@ -65,7 +65,7 @@ def build_model(attached: Attached, method: Method, region: Region, quantity: Qu
     samples = attached.samples
     encoding, training = training_of(attached)
     check_transform(method.transform, training.y, quantity.name)
-    validation = validate(training, method, region)
+    validation = with_baselines(validate(training, method, region), method)
     estimator, outliers, _ = fit_estimator(training, method)
     recipe = attached.predictors.recipe
     metrics = {

@@ -1,11 +1,11 @@
 """A learner together with the scale that it works on. Everything that is chosen from the target is chosen here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from undermap.core.arrays import Flags, Floats, Ints
+from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.errors import InputError, require_choice
 from undermap.learners import LEARNERS, Regressor, regressor_class
 from undermap.learners.kriging.expansion import Evaluation
@@ -33,6 +33,7 @@ class Method:
     statistic: str = "mean"  # what ``prediction`` is
     from_surface: bool = False
     seed: int = 0
+    parameters: State = field(default_factory=dict)  # for the constructor of a learner other than kriging
 
     def __post_init__(self) -> None:
         require_choice("--learner", self.learner, LEARNERS)
@@ -100,7 +101,8 @@ def fit_estimator(training: Training, method: Method) -> EstimatorFit:
         return EstimatorFit(Estimator(target, fit.process), fit.outliers[copy_of], fit)
     # Half of the variance is taken to be error that no measurement escapes.
     weights = None if errors is None else 1 / (1 + 2 * errors**2)
-    regressor = regressor_class(method.learner)(random_state=method.seed).fit(sites.features, y, sample_weight=weights)
+    regressor = regressor_class(method.learner)(random_state=method.seed, **method.parameters)
+    regressor.fit(sites.features, y, sample_weight=weights)
     return EstimatorFit(Estimator(target, regressor), np.zeros(len(copy_of), dtype=bool), None)
 
 

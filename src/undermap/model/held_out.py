@@ -14,7 +14,7 @@ from undermap.model.estimator import Method, Training, fit_estimator
 from undermap.model.target import TargetScale
 from undermap.validation.applicability import held_out_distances, reference_rows
 from undermap.validation.folds import distance_to_other_folds
-from undermap.validation.intervals import Calibration, Situation, calibrate, conformal_bounds
+from undermap.validation.intervals import Calibration, Situation, Trial, calibrate, conformal_bounds
 
 
 class _FoldResult(NamedTuple):
@@ -28,11 +28,19 @@ class HeldOut:
     training: Training
     folds: Ints
     targets: list[TargetScale]  # one a fold
-    situation: Situation
+    trial: Trial
     spreads: Floats
-    residuals: Floats  # in units of the spread
     calibration: Calibration
     statistic: str
+
+    @property
+    def situation(self) -> Situation:
+        return self.trial.situation
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """In units of the spread."""
+        return self.trial.errors / self.spreads
 
     @cached_property
     def prediction(self) -> Floats:
@@ -57,7 +65,9 @@ class HeldOut:
         return self.training.sites.without_embeddings().take(rows)
 
 
-def hold_out(training: Training, method: Method, folds: Ints, label: str | None = None) -> HeldOut:
+def hold_out(
+    training: Training, method: Method, folds: Ints, label: str | None = None, *, nearby: HeldOut | None = None
+) -> HeldOut:
     """Transform and tuning are chosen again in each fold. ``folds`` are numbered from zero, with none empty."""
     sites = training.sites
 
@@ -74,9 +84,10 @@ def hold_out(training: Training, method: Method, folds: Ints, label: str | None 
     features = surface_features(sites)
     feature_distance = np.nan_to_num(held_out_distances(features, reference_rows(features), folds), posinf=0.0)
     situation = Situation(feature_distance, distance_to_other_folds(sites.xyz, folds), means, sites.depth)
-    calibration, spreads = calibrate(situation, errors, None if np.isnan(variances).any() else variances, folds)
+    trial = Trial(situation, errors, None if np.isnan(variances).any() else variances)
+    calibration, spreads = calibrate(trial, folds, None if nearby is None else nearby.trial)
     targets = [result.target for result in results]
-    return HeldOut(training, folds, targets, situation, spreads, errors / spreads, calibration, method.statistic)
+    return HeldOut(training, folds, targets, trial, spreads, calibration, method.statistic)
 
 
 def trend_only(training: Training, folds: Ints) -> Floats:

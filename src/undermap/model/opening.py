@@ -77,8 +77,8 @@ def open_for_samples(
             if wanted[0] > max(usual, finest):
                 samples = _told(
                     samples,
-                    f"The coordinates are rounded to about {samples.coordinate_step:,.0f} m, so predictors are averaged "
-                    f"over {wanted[0]:,.0f} m. --scale overrides this.",
+                    f"The coordinates are rounded to about {samples.coordinate_step:,.0f} m, so predictors are "
+                    f"averaged over {wanted[0]:,.0f} m. --scale overrides this.",
                 )
         if min(wanted) * _COARSER < finest:
             samples = _told(samples, f"The embeddings' cells are {finest:,.0f} m, so that is the finest scale used.")
@@ -193,7 +193,8 @@ def check_agreement(own: Floats, from_source: Floats, deviations: Floats, source
     between_samples = np.sqrt(2 * np.sum(deviations**2))
     if gap > 0.4 * between_samples:
         raise InputError(
-            f"At the {both.sum():,} samples checked, the embeddings of {source} differ from the samples' own by {gap:.2f} "
-            f"(two samples typically differ by {between_samples:.2f}), so they are of another year, scale or kind. "
-            "Run 'undermap map' or 'fit' with these --embeddings; or, to map another year on purpose, give --year."
+            f"At the {both.sum():,} samples checked, the embeddings of {source} differ from the samples' own by "
+            f"{gap:.2f} (two samples typically differ by {between_samples:.2f}), so they are of another year, scale or "
+            "kind. Run 'undermap map' or 'fit' with these --embeddings; or, to map another year on purpose, give "
+            "--year."
         )

@@ -130,7 +130,8 @@ class Predictors:
         amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 0.1):,.1f} MB"
         if size > _LARGE_DOWNLOAD and not yes:
             raise InputError(
-                f"This would download about {amount}. Add --yes to go ahead, or choose a coarser --scale or a smaller --region."
+                f"This would download about {amount}. Add --yes to go ahead, "
+                "or choose a coarser --scale or a smaller --region."
             )
         if size:
             notice(f"About {amount} to download.")

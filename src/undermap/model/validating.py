@@ -1,11 +1,11 @@
 """Validating a method for a region: its scores, its rivals' on the same folds, and what they let us claim."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.arrays import Flags, Floats, State
 from undermap.core.progress import notice
 from undermap.geo.globe import arc_length, to_xyz
 from undermap.geo.region import Region
@@ -15,7 +15,7 @@ from undermap.model.held_out import HeldOut, hold_out, trend_only
 from undermap.model.model import Model, Trust
 from undermap.validation.applicability import Applicability, DepthSupport
 from undermap.validation.folds import FOLDS, make_folds, spatial_blocks
-from undermap.validation.scores import clustered_mean, interval_scores, log_scores, scores
+from undermap.validation.scores import interval_scores, log_scores, scores, signed_rank_p
 
 # With so many rows, a fifth held out changes the error no more than a tenth does.
 _ROWS_FOR_FEWER_FOLDS = 50_000
@@ -27,27 +27,43 @@ _MUCH_FARTHER = 2.0
 class Validation:
     held_out: HeldOut
     random: HeldOut
-    baselines: dict[
-        str, Floats
-    ]  # each rival's held-out predictions; the first is the one that skill is measured against
     region_distances: Floats
     trust: Trust
+    # Each rival's held-out predictions. Skill is measured against the first.
+    baselines: dict[str, Floats] = field(default_factory=dict)
 
 
 def validate(training: Training, method: Method, region: Region) -> Validation:
-    held_out, region_distances, trust = _validate_for(training, method, region)
-    folds = _folds(training, replace(method, cv="random"), region)
-    same = np.array_equal(folds, held_out.folds)
-    random = held_out if same else hold_out(training, method, folds, "Validating with random folds")
+    """The method alone. ``with_baselines`` adds its rivals."""
+    sites, region_xyz = training.sites, to_xyz(region.spread.lon, region.spread.lat)
+    n_folds = FOLDS if len(sites) <= _ROWS_FOR_FEWER_FOLDS else FOLDS // 2
+    folds, random_folds = (
+        make_folds(scheme, sites.xyz, region_xyz=region_xyz, groups=training.groups, seed=method.seed, n_folds=n_folds)
+        for scheme in (method.cv, "random")
+    )
+    held_out = random = hold_out(training, method, random_folds, "Validating with random folds")
+    if not np.array_equal(folds, random_folds):
+        held_out = hold_out(training, method, folds, f"Validating with {method.cv} folds", nearby=random)
+    region_distances = arc_length(KDTree(sites.xyz, balanced_tree=False).query(region_xyz)[0])
+    ground = held_out.situation.ground_distance
+    trust = Trust(
+        region.label,
+        float(region_distances.mean()),
+        float(ground.mean()),
+        held_out.calibration,
+        Applicability.fit(surface_features(sites), folds),
+        None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
+    )
+    return Validation(held_out, random, region_distances, trust)
+
+
+def with_baselines(validation: Validation, method: Method) -> Validation:
+    training, folds = validation.held_out.training, validation.held_out.folds
     plain = replace(training, sites=training.sites.without_embeddings())
-    interpolated = hold_out(plain, replace(method, learner="kriging"), held_out.folds, "Validating without embeddings")
-    baselines = {
-        "mean" if training.sites.depth is None else "depth_only": trend_only(training, held_out.folds),
-        "kriging_without_embeddings": interpolated.prediction,
-    }
-    if training.sites.depth is not None:
-        baselines["mean"] = trend_only(replace(plain, sites=replace(plain.sites, depth=None)), held_out.folds)
-    return Validation(held_out, random, baselines, region_distances, trust)
+    interpolated = hold_out(plain, replace(method, learner="kriging"), folds, "Validating without embeddings")
+    baselines = {} if training.sites.depth is None else {"depth_only": trend_only(training, folds)}
+    baselines["mean"] = trend_only(replace(plain, sites=replace(plain.sites, depth=None)), folds)
+    return replace(validation, baselines=baselines | {"kriging_without_embeddings": interpolated.prediction})
 
 
 def is_much_farther(model: Model, lon: Floats, lat: Floats) -> bool:
@@ -56,12 +72,12 @@ def is_much_farther(model: Model, lon: Floats, lat: Floats) -> bool:
 
 
 def calibrated_for(model: Model, region: Region) -> Model:
-    """The model itself or, for a region much farther from the samples than it was validated for, one calibrated anew."""
+    """The model, calibrated anew if the region is much farther from the samples than it was validated for."""
     if not is_much_farther(model, region.spread.lon, region.spread.lat):
         return model
     notice("These places are much farther from the samples than the model was validated for. Calibrating again.")
-    held_out, _, trust = _validate_for(model.training, replace(model.method, cv="matched"), region)
-    found = score_held_out(held_out, model.method.level)
+    validation = validate(model.training, replace(model.method, cv="matched"), region)
+    found, trust = score_held_out(validation.held_out, model.method.level), validation.trust
     notice(f"The RMSE on the new folds is {found['rmse']:.3g}, where it was {model.metrics['validation']['rmse']:.3g}.")
     if is_beyond_validation(trust):
         notice("No fold could be held out as far as these places lie, so the real error is probably larger still.")
@@ -71,34 +87,6 @@ def calibrated_for(model: Model, region: Region) -> Model:
 
 def is_beyond_validation(trust: Trust) -> bool:
     return trust.region_distance > _MUCH_FARTHER * trust.held_out_distance
-
-
-def _folds(training: Training, method: Method, region: Region) -> Ints:
-    return make_folds(
-        method.cv,
-        training.sites.xyz,
-        region_xyz=to_xyz(region.spread.lon, region.spread.lat),
-        groups=training.groups,
-        seed=method.seed,
-        n_folds=FOLDS if len(training.y) <= _ROWS_FOR_FEWER_FOLDS else FOLDS // 2,
-    )
-
-
-def _validate_for(training: Training, method: Method, region: Region) -> tuple[HeldOut, Floats, Trust]:
-    sites = training.sites
-    held_out = hold_out(training, method, _folds(training, method, region), "Validating")
-    region_xyz = to_xyz(region.spread.lon, region.spread.lat)
-    region_distances = arc_length(KDTree(sites.xyz, balanced_tree=False).query(region_xyz)[0])
-    ground = held_out.situation.ground_distance
-    trust = Trust(
-        region.label,
-        float(region_distances.mean()),
-        float(ground.mean()),
-        held_out.calibration,
-        Applicability.fit(surface_features(sites), held_out.folds),
-        None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
-    )
-    return held_out, region_distances, trust
 
 
 def score_held_out(held_out: HeldOut, level: float, rows: Flags | slice = slice(None)) -> State:
@@ -112,18 +100,15 @@ def score_held_out(held_out: HeldOut, level: float, rows: Flags | slice = slice(
 def claims(validation: Validation, outliers: Flags) -> State:
     """Whether the model beats the simplest rival, and whether it beats interpolation, beyond chance.
 
-    Neighbouring errors are alike, so the paired tests count blocks, not rows. One gross error would drown them.
+    Neighbouring errors are alike, so the paired tests count blocks, not rows. They rank the blocks, or the one with
+    the largest values would drown the rest.
     """
     training, kept = validation.held_out.training, ~outliers
     blocks = spatial_blocks(training.sites.xyz, groups=training.groups)[kept]
     ours = (validation.held_out.prediction - training.y)[kept]
 
     def p_better(rival: Floats) -> float:
-        """Errors count by their square up to twice the RMSE and by their size beyond, as in Huber's loss."""
-        sizes = np.abs([ours, (rival - training.y)[kept]])
-        bend = 2 * np.sqrt(np.mean(sizes**2))
-        losses = np.where(sizes < bend, sizes**2, bend * (2 * sizes - bend))
-        return clustered_mean(losses[0] - losses[1], blocks).p_below_zero
+        return signed_rank_p(np.bincount(blocks, ours**2 - (rival - training.y)[kept] ** 2))
 
     name, simplest = next(iter(validation.baselines.items()))
     p_skill, p_embeddings = p_better(simplest), p_better(validation.baselines["kriging_without_embeddings"])

@@ -24,8 +24,9 @@ def map_axes(grid: Grid) -> tuple[Figure, Axes]:
     """Empty axes in the grid's cell units, true to shape at its centre."""
     across, down = _cell_size(grid)
     shape = min(max(grid.height * down / (grid.width * across), 0.45), 1.25)
-    figure = new_figure(5.2, 4.9 * shape + 0.8)
+    figure = new_figure(4.6, 4.5 * shape + 0.75)
     axes = figure.add_subplot(xlim=(0, grid.width), ylim=(grid.height, 0), xticks=[], yticks=[], aspect=down / across)
+    axes.set_anchor("N")
     axes.spines[:].set_color("#c5ccd3")
     span = grid.width * across / 4
     power = 10.0 ** math.floor(math.log10(span))
@@ -45,7 +46,9 @@ def continuous_map(
     figure, axes = map_axes(grid)
     low, high = colour_range(values)
     image = axes.imshow(values, cmap=colours, vmin=low, vmax=high, **_placing(axes, grid))
-    figure.colorbar(image, location="bottom", label=literal(label), extend="both", shrink=0.85, aspect=32, pad=0.02)
+    figure.colorbar(
+        image, location="bottom", label=literal(label), extend="both", shrink=0.85, aspect=32, pad=0.02, panchor=False
+    )
     draw_samples(axes, grid, samples)
     return figure
 
@@ -76,7 +79,9 @@ def sample_map(grid: Grid, samples: Points, values: Floats, label: str, region: 
     dots = axes.scatter(
         columns, rows, c=values[shown], s=26 if len(shown) < 300 else 10, vmin=low, vmax=high, linewidths=0
     )
-    figure.colorbar(dots, location="bottom", label=literal(label), extend="both", shrink=0.85, aspect=32, pad=0.02)
+    figure.colorbar(
+        dots, location="bottom", label=literal(label), extend="both", shrink=0.85, aspect=32, pad=0.02, panchor=False
+    )
     return figure
 
 

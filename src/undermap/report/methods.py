@@ -43,8 +43,9 @@ def methods_paragraph(model: Model) -> str:
     if getattr(model.estimator.learner, "local", None) is not None:
         learner += ", and solved with inducing points and a Vecchia approximation"
     sentences = [
-        f"We modelled {model.quantity.name} at {metrics['n_samples']:,} samples with undermap {__version__}, from AlphaEarth "
-        f"Foundations embeddings (Brown and others, 2025; {', '.join(details)}){' and ' * bool(others)}{', '.join(others)}.",
+        f"We modelled {model.quantity.name} at {metrics['n_samples']:,} samples with undermap {__version__}, "
+        f"from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"
+        f"{' and ' * bool(others)}{', '.join(others)}.",
         f"The learner was {learner}.",
         "It was fitted to the residuals from a linear trend in depth, scaled by their growth with depth."
         * model.has_depth,
@@ -54,9 +55,9 @@ def methods_paragraph(model: Model) -> str:
         "chosen again in each fold, and rows at one position were held out together.",
         f"The RMSE was {amount(validation['rmse'], units)}, the MAE {amount(validation['mae'], units)} and R² "
         f"{number(validation['r2'], 2)}.",
-        f"The {method.level:.0%} prediction intervals scale a spread, which grows with distance from the samples on the "
-        "ground and among the predictors, by conformal quantiles of the held-out errors; scored with the other folds' "
-        f"quantiles, they covered {validation['coverage']:.1%}.",
+        f"The {method.level:.0%} prediction intervals scale a spread, which grows with distance from the samples on "
+        "the ground and among the predictors, by conformal quantiles of the held-out errors; scored with the other "
+        f"folds' quantiles, they covered {validation['coverage']:.1%}.",
         "The area of applicability follows Meyer and Pebesma (2021), unweighted, with a dissimilarity threshold of "
         f"{number(model.trust.applicability.threshold)}.",
     ]

@@ -20,32 +20,32 @@ def verdict(metrics: State) -> Verdict:
     validation, region, skill, units = metrics["validation"], metrics["region"], metrics["skill"], metrics["units"]
     error, rival = amount(validation["rmse"], units), _RIVALS[skill["against"]]
     rival_rmse = metrics["baselines"][skill["against"]]["rmse"]
-    points = [SIMULATED] if metrics.get("simulated") else []
+    points = []
     if skill["has_skill"]:
         headline = f"Expect this map of {metrics['target']} to be off by about {error}."
         points.append(
             f"That is the typical error (RMSE) on samples that the model had not seen. Using {rival} instead would "
             f"give {amount(rival_rmse, units)}."
         )
-        points.append(_embeddings(metrics))
     else:
         headline = f"This model has no skill: it does not predict {metrics['target']} reliably better than {rival}."
         points.append(
-            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for {rival}; "
-            "any gain could be chance. Do not rely on the map's pattern. Add samples, or map a smaller region."
+            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for "
+            f"{rival}; any gain could be chance. Do not rely on the map's pattern. Add samples, "
+            "or keep --region close to them."
         )
-        points.append(_embeddings(metrics))
+    points.append(_embeddings(metrics))
     if metrics["random"]["rmse"] < 0.9 * validation["rmse"]:
         points.append(
-            f"Close to the samples the error is smaller, about {amount(metrics['random']['rmse'], units)}. That is what "
-            "random cross-validation reports, and it does not hold for the whole region."
+            f"Close to the samples the error is smaller, about {amount(metrics['random']['rmse'], units)}. That is "
+            "what random cross-validation reports, and it does not hold for the whole region."
         )
     points.append(
         f"Intervals meant to hold {metrics['level']:.0%} of measurements held {validation['coverage']:.0%} of the unseen ones."
     )
     share = region.get("applicable_share")
     points += _outside_by_depth(region) or [_outside(share, "of the region")]
-    points += _cautions(metrics)
+    points += _cautions(metrics) + [SIMULATED] * bool(metrics.get("simulated"))
     doubtful = region["beyond_validation"] or (share is not None and 1 - share > _MUCH_OUTSIDE)
     return Verdict("bad" if not skill["has_skill"] else "caution" if doubtful else "good", headline, points)
 

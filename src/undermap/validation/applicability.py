@@ -66,7 +66,7 @@ class Applicability:
 
     @classmethod
     def fit(cls, features: Floats, folds: Ints) -> "Applicability":
-        """``features`` are standardised. Identical vectors, such as those of one coarse pixel, do not set the threshold."""
+        """``features`` are standardised. Identical vectors, as from one coarse pixel, do not set the threshold."""
         reference = reference_rows(features)
         some = (
             features if len(features) <= 2000 else features[np.random.default_rng(0).permutation(len(features))[:2000]]

@@ -3,8 +3,9 @@
 Everything here is on the learner's scale, where the target's standard deviation is about one.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -15,7 +16,7 @@ _KNOT_QUANTILES = (0, 0.25, 0.5, 0.75, 0.93, 1)
 # How far, in log spread, the errors may move each segment from what the learner's own variance says.
 _FREEDOM = 0.12
 _FREEDOM_WITHOUT_VARIANCE = 0.2
-_FITTING_ROWS = 20_000
+_FITTING_ROWS = 10_000
 _KEPT_RESIDUALS = 5000
 # With fewer rows than this, the two tails are estimated together.
 _ROWS_FOR_TWO_TAILS = 200
@@ -135,15 +136,31 @@ class Calibration:
         return np.interp(multiples, [2 * min(residuals[0], -1), *residuals, 2 * max(residuals[-1], 1)], [0, *shares, 1])
 
 
-def calibrate(
-    situation: Situation, errors: Floats, variances: Floats | None, folds: Ints
-) -> tuple[Calibration, Floats]:
-    """The calibration, and each row's spread as the other folds alone would give it."""
+class Trial(NamedTuple):
+    """The outcome of holding every row out once."""
+
+    situation: Situation
+    errors: Floats
+    variances: Floats | None  # the learner's own
+
+
+def calibrate(trial: Trial, folds: Ints, nearby: Trial | None = None) -> tuple[Calibration, Floats]:
+    """The calibration, and each row's spread as the other folds alone would give it.
+
+    ``nearby`` is a trial of the same rows in random folds. It shows how the spread narrows close to the samples,
+    where folds that match a wide region never go.
+    """
+    situation, errors, _ = trial
+    trials = [trial] if nearby is None else [trial, nearby]
     shuffled = np.random.default_rng(0).permutation(len(errors))
 
     def spread_of(rows: Ints) -> Spread:
-        rows = rows[:_FITTING_ROWS]
-        return Spread.fit(situation.take(rows), errors[rows], None if variances is None else variances[rows])
+        def pooled(parts: Iterable[Floats | None]) -> Any:
+            present = [part[rows[:_FITTING_ROWS]] for part in parts if part is not None]
+            return np.concatenate(present) if len(present) == len(trials) else None
+
+        together = Situation(*map(pooled, zip(*(each.situation for each in trials), strict=True)))
+        return Spread.fit(together, pooled(each.errors for each in trials), pooled(each.variances for each in trials))
 
     spreads = np.empty(len(errors))
     for fold in np.unique(folds):

@@ -55,3 +55,16 @@ def clustered_mean(values: Floats, clusters: Ints, level: float = 0.95) -> Diffe
     reach = error * float(stdtrit(count - 1, (1 + level) / 2))
     p_value = float(stdtr(count - 1, mean / error)) if error > 0 else float(mean >= 0)
     return Difference(mean, mean - reach, mean + reach, p_value)
+
+
+def signed_rank_p(differences: Floats) -> float:
+    """Wilcoxon's exact one-sided p-value that a few dozen differences lie below zero."""
+    differences = differences[differences != 0]
+    above = int((np.argsort(np.argsort(np.abs(differences))) + 1)[differences > 0].sum())
+    # The chance of each sum of ranks up to the observed one, when each rank counts with probability one half.
+    chances = np.zeros(above + 1)
+    chances[0] = 1
+    for rank in range(1, len(differences) + 1):
+        chances[rank:] += chances[:-rank].copy()
+        chances /= 2
+    return float(chances.sum())

@@ -33,7 +33,7 @@ class _SpatialFolds(BaseCrossValidator):
 
 
 class MatchedFolds(_SpatialFolds):
-    """Folds as far from their training rows as ``region``, an array of longitudes and latitudes, is from the samples."""
+    """Folds as far from their training rows as ``region`` (longitudes and latitudes) is from the samples."""
 
     def __init__(
         self, region: Floats, coordinates: Floats | None = None, n_splits: int = FOLDS, random_state: int = 0
