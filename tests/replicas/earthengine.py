@@ -1,4 +1,4 @@
-"""Earth Engine's replies, for the harness that its client ships: the real client sends, and this answers from pixels."""
+"""Earth Engine's replies, made from pixels, to what the real client sends under its own test harness."""
 
 import io
 import json

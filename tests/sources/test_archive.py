@@ -247,7 +247,8 @@ def test_a_region_at_1_km_takes_two_requests_a_file_and_about_the_stated_bytes(d
         stated, before = fine.grid_download_bytes([sparse], 2024), server.bytes_sent
         fine.on_tile(sparse, np.ones(sparse.size, bool), 2024)
         assert fine.describe()["routes"] == ["mosaic"]
-        assert stated == pytest.approx(server.bytes_sent - before, rel=0.4)
+        # Pixels drawn at random pack less well than real neighbours do.
+        assert 0.5 < stated / (server.bytes_sent - before) < 1
 
 
 def write_with_gdal(folder, patch, *, north_up=False, **options):

@@ -11,7 +11,7 @@ import pandas as pd
 from undermap.api.inputs import open_inputs
 from undermap.core.arrays import Array, State
 from undermap.core.embedding import DIMENSIONS, dimension_names
-from undermap.core.files import refuse_existing
+from undermap.core.files import input_paths, refuse_existing
 from undermap.core.options import Options
 from undermap.core.running import RunOptions, running
 from undermap.model.attaching import Attached
@@ -71,8 +71,7 @@ def sample(samples: Any, out: str | Path | None = None, **keywords: Any) -> Samp
     path = None if out is None else Path(out)
     if path:
         check_table_path(path)
-        inputs = samples if isinstance(samples, list | tuple) else [samples]
-        refuse_existing([path], overwrite=options[RunOptions].overwrite, inputs=[*inputs, *keywords.values()])
+        refuse_existing([path], overwrite=options[RunOptions].overwrite, inputs=input_paths(samples, keywords))
     with running(options[RunOptions]):
         opened = open_inputs(samples, None, options, needs_target=False, scale_from_region=False)
         attached = opened.attach(need_covariates=False)

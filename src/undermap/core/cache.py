@@ -46,17 +46,16 @@ class DiskCache:
             os.utime(path)
         return data
 
-    def put(self, key: str, data: bytes) -> None:
-        """Keep an entry. A full or read-only disk costs a notice, not the run."""
-        if len(data) > self.limit:
+    def put(self, key: str, *parts: bytes | memoryview) -> None:
+        """Keep the parts as one entry. A full or read-only disk costs a notice, not the run."""
+        if (size := sum(map(len, parts))) > self.limit:
             return
         path = self._path(key)
         unfinished = path.with_name(f"{uuid.uuid4().hex}.entry")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with unfinished.open("wb") as file:
-                file.write(_checksum(key, data))
-                file.write(data)
+                file.writelines([_checksum(key, *parts), *parts])
             unfinished.replace(path)
         except OSError as error:
             with suppress(OSError):
@@ -66,7 +65,7 @@ class DiskCache:
                 notice(f"Cannot keep downloads in {self.folder}: {error.strerror}. UNDERMAP_CACHE chooses another.")
             return
         with self._lock:
-            self._room -= len(data) + _CHECKSUM_BYTES
+            self._room -= size + _CHECKSUM_BYTES
             if self._room < 0:
                 self._room = min(self.limit - self._trim(), _SLACK * self.limit)
 
@@ -98,8 +97,11 @@ class DiskCache:
         return self.folder / f"downloads/{digest[:2]}/{digest[2:40]}.entry"
 
 
-def _checksum(key: str, data: bytes) -> bytes:
-    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(_CHECKSUM_BYTES, "little")
+def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
+    running = zlib.crc32(key.encode())
+    for part in parts:
+        running = zlib.crc32(part, running)
+    return running.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def disk_cache() -> DiskCache:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undermap.core.arrays import Array, Flags, Floats, Ints
-from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, NATIVE_METRES, decode, unit_length
+from undermap.core.arrays import Array, Flags, Floats, Ints, groups
+from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, NATIVE_METRES, NODATA_CODE, decode, encode, unit_length
 from undermap.core.errors import InputError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject
 from undermap.geo.grid import Grid, Window
@@ -42,7 +42,8 @@ class Boxes:
         """First row, last row, first column and last column, as fractions of the grid's cells."""
         t = grid.transform
         rows, columns = (self.edges[1::2] - t.f) / t.e, (self.edges[::2] - t.c) / t.a
-        return rows.min(axis=0), rows.max(axis=0), columns[0], columns[1]
+        top, bottom = rows if t.e > 0 else rows[::-1]
+        return top, bottom, columns[0], columns[1]
 
     def window(self, grid: Grid, block: Window) -> Window:
         """The part of ``block`` that they touch."""
@@ -58,7 +59,7 @@ class Boxes:
         columns = np.maximum(left, 0) // width, np.ceil(np.minimum(right, grid.width) / width)
         inside = np.flatnonzero((top < grid.height) & (left < grid.width))
         box, row, column = cells_between(*(limit[inside] for limit in (*rows, *columns)))
-        for members in groups(row << 32 | column):
+        for members in groups(row, column):
             first_row, first_column = int(row[members[0]]) * height, int(column[members[0]]) * width
             size = min(height, grid.height - first_row), min(width, grid.width - first_column)
             yield Window(first_row, first_column, *size), self[inside[box[members]]]
@@ -69,8 +70,8 @@ class Boxes:
         top, bottom, left, right = top - window.row, bottom - window.row, left - window.column, right - window.column
         if self.points:
             picked = np.take(pixels.reshape(DIMENSIONS, -1), top.astype(int) * window.width + left.astype(int), axis=1)
-            values = decode(np.ascontiguousarray(picked.T)) if picked.dtype == np.int8 else picked.T
-            return Share(self.ids, values, np.isfinite(values[:, 0]).astype(float))
+            codes = picked if picked.dtype == np.int8 else encode(picked)
+            return Share(self.ids, np.ascontiguousarray(codes.T), 1.0 * (codes[0] != NODATA_CODE))
 
         from undermap.sources.squares import add_squares
 
@@ -81,15 +82,11 @@ class Boxes:
 
 
 class Share(NamedTuple):
+    """For squares, area-weighted sums and square metres. For points, codes, and 1 where they are valid."""
+
     ids: Ints
-    sums: Floats
+    sums: Array
     areas: Floats
-
-
-def groups(keys: Ints) -> list[Ints]:
-    """The positions of each distinct key, in the keys' order."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
 def cells_between(row: Floats, end_row: Floats, column: Floats, end_column: Floats) -> tuple[Ints, Ints, Ints]:
@@ -150,7 +147,7 @@ class Pieces:
     def _boxes(self, ids: Ints, zone: Ints, south: Ints) -> list[Boxes]:
         epsg = np.where(south, _SOUTH, _NORTH) + zone % 60
         found = []
-        for members in groups(self.year[ids] << 16 | epsg):
+        for members in groups(self.year[ids], epsg):
             code, chosen = int(epsg[members[0]]), ids[members]
             x, y = reproject(self.lon[chosen], self.lat[chosen], WGS84, f"EPSG:{code}")
             boxes = _boxes_at(int(self.year[chosen[0]]), code, chosen, x, y, self.half)
@@ -223,7 +220,8 @@ class _Totals:
 
     def __init__(self, place_of_piece: Ints, places: int, *, points: bool) -> None:
         self._place, self._points = place_of_piece, points
-        self._sums, self._areas = np.zeros((places, DIMENSIONS), np.float32), np.zeros(len(place_of_piece))
+        self._sums: Array = np.zeros((places, DIMENSIONS), np.int8 if points else np.float32)
+        self._areas = np.zeros(len(place_of_piece))
 
     def add(self, shares: Iterator[Share]) -> None:
         for ids, sums, areas in shares:
@@ -243,8 +241,8 @@ class _Totals:
         return np.flatnonzero(self._areas == 0)
 
     def vectors(self) -> Floats:
-        self._sums[np.bincount(self._place, self._areas, len(self._sums)) == 0] = np.nan
-        return self._sums if self._points else unit_length(self._sums)
+        self._sums[np.bincount(self._place, self._areas, len(self._sums)) == 0] = NODATA_CODE if self._points else 0
+        return decode(self._sums) if self._points else unit_length(self._sums)
 
 
 @lru_cache(maxsize=64)

@@ -26,8 +26,8 @@ from undermap.sources.zones import Boxes, Share
 _LARGE_BLOCK_PIXELS, _LARGE_AT_ONCE = 256**2, 4
 _large_blocks = threading.BoundedSemaphore(_LARGE_AT_ONCE)
 _unpacking = threading.BoundedSemaphore(min(os.cpu_count() or 1, 8))
-# Neighbouring tiles of a map share blocks. This holds the four under one tile.
-_KEPT_BYTES = 4 << 26
+# Neighbouring tiles of a map share blocks. Four full ones are kept in memory, or up to this many small ones.
+_KEPT_BYTES, _KEPT_BLOCKS = 4 << 26, 64
 _FILES_IN_ESTIMATE = 64
 
 
@@ -79,7 +79,7 @@ class Block:
             bands = self.file.hosts.first_to_answer(self._download)
             pixels = self.unpack(bands, part)
             if self.file.hosts.is_url:
-                disk_cache().put(self.key, b"".join([np.array([*map(len, bands)], "<u4").tobytes(), *bands]))
+                disk_cache().put(self.key, np.array([*map(len, bands)], "<u4").tobytes(), *bands)
             return pixels
 
     def _download(self, remote: Remote) -> list[memoryview]:
@@ -93,10 +93,8 @@ class Block:
         row, column = part.row - self.window.row, part.column - self.window.column
         with _unpacking:
             pixels = np.empty((len(bands), part.height, part.width), np.int8)
-            rows, decompressor = (
-                np.empty((row + part.height, self.level.block_width), np.int8),
-                zstandard.ZstdDecompressor(),
-            )
+            rows = np.empty((row + part.height, self.level.block_width), np.int8)
+            decompressor = zstandard.ZstdDecompressor()
             for band, packed in zip(pixels, bands, strict=True):
                 try:
                     if packed and decompressor.stream_reader(packed).readinto(rows) < rows.size:
@@ -107,7 +105,10 @@ class Block:
             return pixels
 
 
-@cached(LRUCache(_KEPT_BYTES, getsizeof=lambda pixels: pixels.nbytes), condition=threading.Condition())
+@cached(
+    LRUCache(_KEPT_BYTES, getsizeof=lambda pixels: max(pixels.nbytes, _KEPT_BYTES // _KEPT_BLOCKS)),
+    condition=threading.Condition(),
+)
 def _kept_pixels(block: Block) -> Array:
     return block.pixels(block.window)
 

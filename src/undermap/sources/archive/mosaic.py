@@ -14,13 +14,12 @@ from cachetools import LRUCache, cached
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.storage import MemoryStore
 
-from undermap.core.arrays import Array, Floats, Ints
+from undermap.core.arrays import Array, Floats, Ints, groups
 from undermap.core.cache import disk_cache
 from undermap.core.embedding import DIMENSIONS, NODATA_CODE
 from undermap.core.errors import ServiceError, UndermapError
 from undermap.core.running import in_parallel
 from undermap.sources.remote import NotFoundError, Remote
-from undermap.sources.zones import groups
 
 _CHUNKS_AT_ONCE = 32
 # Codes pack to about this share of their size.
@@ -65,7 +64,7 @@ class Mosaic:
         cells = np.floor([layer, (lat - t.f) / t.e, (lon - t.c) % 360 / t.a]).astype(np.int64)
         inside = np.flatnonzero((cells >= 0).all(axis=0) & (cells[1] < rows) & (cells[2] < columns))
         layer, row, column = cells[:, inside]
-        for members in groups(layer << 48 | row // height << 24 | column // width):
+        for members in groups(layer * rows + row // height, column // width):
             yield inside[members], cells[:, inside[members]]
 
     def _key(self, cells: Ints) -> str:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _BLOCK_PIXELS, _BLOCK_BYTES = 1024, 28e6
 _BLOCK_METRES, _CHUNK_DEGREES, _CHUNK_BYTES = 10_240, 0.023, 2e6
 # The files hold the exact pixel, and a map of the same ground needs them anyway: that is worth this many bytes.
-_WORTH_OF_FILES = 1e8
+_WORTH_OF_FILES = 2.5e8
 # Cells this far apart each need a chunk of their own, and a block's worth of those costs less than the block.
 _SCATTERED_CELL_METRES = _BLOCK_METRES * (_CHUNK_BYTES / _BLOCK_BYTES) ** 0.5
 

@@ -1,0 +1,96 @@
+"""The timed side of bench_archive: ``python archive_readers.py READER JOB.json`` prints seconds, imports excluded.
+
+It imports nothing of undermap's at the top, because aef-loader runs in an environment of its own.
+"""
+
+import asyncio
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+THREADS = 32
+
+
+def undermap_reader(job):
+    import undermap.sources.archive.mosaic
+    import undermap.sources.squares  # noqa: F401
+    from undermap.geo.grid import Grid
+    from undermap.sources.archive import ArchiveSource
+
+    def read():
+        source = ArchiveSource(job["root"], job["scale"])
+        if "bounds" in job:
+            grid = Grid.covering(job["bounds"], job["crs"], job["scale"])
+            values = [source.on_tile(grid.part(w), np.ones(w.height * w.width, bool), None) for w in grid.windows(512)]
+        else:
+            values = [source.at_points(np.array(job["lon"]), np.array(job["lat"]), None)]
+        assert all(np.isfinite(part).all() for part in values)
+
+    return read
+
+
+def rasterio_reader(job):
+    import rasterio
+
+    settings = {
+        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+        "GDAL_INGESTED_BYTES_AT_OPEN": 131072,
+        "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
+        "CPL_VSIL_CURL_CACHE_SIZE": 1 << 29,
+        **job["gdal"],
+    }
+    level = {"overview_level": job["level"] - 1} if job["level"] else {}
+
+    def read_window(task):
+        with rasterio.Env(**settings), rasterio.open(f"{job['root']}/{task['path']}", **level) as file:
+            assert (file.read(window=tuple(task["window"])) != -128).all()
+
+    def read():
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(read_window, job["windows"]))
+
+    return read
+
+
+def aef_loader_reader(job):
+    import zarr
+    from aef_loader import VirtualTiffReader
+    from aef_loader.types import AEFTileInfo
+    from obstore.store import HTTPStore
+
+    zarr.config.set({"async.concurrency": 64})
+    host, _, folder = job["root"].partition("/tge-labs")
+    store = HTTPStore.from_url(host, client_options={"allow_http": True, "timeout": "10min"})
+
+    class LoopbackReader(VirtualTiffReader):
+        def _get_store(self, protocol, bucket):
+            return store
+
+    async def read_file(reader, path, turns):
+        tasks = [task for task in job["windows"] if task["path"] == path]
+        tile = AEFTileInfo(path, f"s3://replica/tge-labs{folder}/{path}", 2024, (0, 0, 0, 0), tasks[0]["epsg"], "zone")
+        async with turns:
+            cube = (await reader.open_tiles_by_zone([tile], ifd=job["level"]))["zone"]["embeddings"]
+            windows = [cube.isel(y=slice(*task["window"][0]), x=slice(*task["window"][1])) for task in tasks]
+            for codes in await asyncio.gather(*(asyncio.to_thread(window.to_numpy) for window in windows)):
+                assert (codes != -128).all()
+
+    async def read_all():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        async with LoopbackReader() as reader:
+            turns = asyncio.Semaphore(THREADS)
+            await asyncio.gather(*(read_file(reader, path, turns) for path in {t["path"] for t in job["windows"]}))
+
+    return lambda: asyncio.run(read_all())
+
+
+if __name__ == "__main__":
+    readers = {"undermap": undermap_reader, "rasterio": rasterio_reader, "aef-loader": aef_loader_reader}
+    read = readers[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))
+    start = time.perf_counter()
+    read()
+    print(time.perf_counter() - start)
