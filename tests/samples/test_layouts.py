@@ -132,3 +132,9 @@ def test_depth_without_a_preset(read):
     assert "read in metres" in assumed.notes[0]
     assert list(read(frame, depth="z_ft").depth) == pytest.approx([3.048, 6.096])
     assert list(read(frame, depth="z", depth_units="cm").depth) == pytest.approx([0.1, 0.2])
+
+
+def test_a_placeholder_does_not_join_distant_wells(read):
+    wells = np.r_[np.repeat(np.arange(1, 21), 2), np.zeros(15, int)]
+    frame = pd.DataFrame({"API": wells, "lon": np.r_[wells[:40], 30:45], "lat": 40, "z": 100, "v": 1})
+    assert len(set(read(frame, "v", depth="z").group)) == 20 + 15

@@ -31,6 +31,7 @@ _AT_EQUILIBRIUM = r"(?<!not )(?<!non-)(?<!not at )(?<!not in )\bequilibri"
 _SETTLING_HOURS = 2.0
 _POSSIBLE = (-60.0, 600.0)  # °C
 _WELL_REACH = 5000.0  # metres between the readings of one well, however deviated
+_MOST_STRAYS = 10  # An identifier shared by more distant rows than this is a placeholder, such as 0.
 
 
 def temperature(samples: Samples, target: str | None, options: TableOptions) -> Samples:
@@ -135,5 +136,6 @@ def well_identifiers(samples: Samples) -> tuple[str, Array] | None:
         repeats = pd.Series(wells).duplicated().to_numpy() & (wells != "")
         apart = np.linalg.norm(places - places.groupby(wells).transform("first"), axis=1)
         if repeats.any() and (apart[repeats] < _WELL_REACH).mean() >= 0.5:
-            return column, np.where(apart < _WELL_REACH, wells, "")  # Far apart, a shared value is a placeholder.
+            strays = pd.Series(apart >= _WELL_REACH).groupby(wells).transform("sum").to_numpy()
+            return column, np.where(strays > _MOST_STRAYS, "", wells)
     return None
