@@ -229,15 +229,13 @@ def test_a_bad_day_gives_the_same_values(catalogues, server, monkeypatch, tmp_pa
     expected, limited = radar(), set()
 
     def route(request):
-        if server.requests == 40:
-            catalogues.tokens.update(dict.fromkeys(catalogues.tokens, ("", 0)))
         if request.path in limited:
             return catalogues.route(request)
         limited.add(request.path)
         return (503, b"ServerBusy") if request.path.endswith(".tif") else (429, b"", {"Retry-After": 0})
 
     monkeypatch.setenv("UNDERMAP_CACHE", str(tmp_path))
-    server.reset()
+    catalogues.tokens.update(dict.fromkeys(catalogues.tokens, ("", 0)))
     server.route = route
     assert radar() == expected
     assert any(path.startswith("/token") for path in limited)
