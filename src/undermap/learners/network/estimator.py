@@ -1,0 +1,118 @@
+"""The network as a scikit-learn regressor."""
+
+from itertools import islice
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from undermap.core.arrays import Floats, State
+
+_STOPPING_SHARE = 0.1
+# Limits in batches, which bind on large tables, where a few epochs teach as much as many do on small ones.
+_MOST_BATCHES, _PATIENCE_BATCHES = 100_000, 8000
+_ROWS_AT_ONCE = 2048
+
+
+class Network(RegressorMixin, BaseEstimator):
+    """Hidden layers of 128, 64 and 32 units, each with ReLU and batch normalisation, and 30% dropout on the first two.
+
+    Parameters
+    ----------
+    learning_rate : that of Adam, which minimises the squared error over batches of 128 rows.
+    max_epochs : the most passes over the rows.
+    patience : a tenth of the rows is set aside, and training stops when their error has not fallen for so many
+        epochs. The best epoch is kept.
+
+    Predictors and target are standardised inside. Fitting needs the ``network`` extra, and predicting does not.
+    """
+
+    def __init__(
+        self, *, learning_rate: float = 1e-3, max_epochs: int = 200, patience: int = 20, random_state: int = 0
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
+        from undermap.learners.network.training import batches_an_epoch, epochs
+
+        X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True, ensure_min_samples=2)
+        weights = np.ones(len(y)) if sample_weight is None else sample_weight
+        weights = check_array(weights, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
+        if weights.shape != y.shape or np.count_nonzero(weights) < 2:
+            raise ValueError("sample_weight needs one weight for each row, and at least two that are not zero.")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rows = rng.permutation(np.flatnonzero(weights))
+        X, y, weights = X[rows], y[rows], weights[rows]
+        scaler = StandardScaler(copy=False).fit(X)
+        self.means_, self.deviations_ = scaler.mean_.astype(np.float32), scaler.scale_.astype(np.float32)
+        self.centre_, self.scale_ = float(y.mean()), float(y.std())
+        X, y = scaler.transform(X), (y - self.centre_) / (self.scale_ or 1.0)
+
+        aside = max(round(_STOPPING_SHARE * len(y)), 1)
+        batches = batches_an_epoch(len(y) - aside)
+        patience = min(self.patience, _PATIENCE_BATCHES // batches + 2)
+        trained = epochs(X[aside:], y[aside:], weights[aside:], float(self.learning_rate), rng)
+        lowest, self.n_epochs_ = np.inf, 0
+        for epoch, layers in enumerate(islice(trained, min(self.max_epochs, _MOST_BATCHES // batches + 1)), 1):
+            error = np.average((_forward(layers, X[:aside]) - y[:aside]) ** 2, weights=weights[:aside])
+            if error < lowest:
+                lowest, self.n_epochs_, self.layers_ = error, epoch, layers
+            elif epoch - self.n_epochs_ >= patience:
+                break
+        if not self.n_epochs_:
+            raise ValueError("No epoch gave a finite error. Check max_epochs, and lower learning_rate.")
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
+        return self.centre_ + self.scale_ * _forward(self.layers_, (X - self.means_) / self.deviations_)
+
+    def state(self) -> State:
+        return {
+            "parameters": self.get_params(),
+            "means": self.means_,
+            "deviations": self.deviations_,
+            "centre": self.centre_,
+            "scale": self.scale_,
+            "layers": [list(layer) for layer in self.layers_],
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        try:
+            network = cls(**state["parameters"])
+            network.means_, network.deviations_ = np.array([state["means"], state["deviations"]], np.float32)
+            network.centre_, network.scale_ = float(state["centre"]), float(state["scale"])
+            network.layers_ = [(np.asarray(w, np.float32), np.asarray(b, np.float32)) for w, b in state["layers"]]
+            (width,) = network.means_.shape
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"the network is incomplete: {error}") from error
+        network.n_features_in_ = width
+        for weights, bias in network.layers_:
+            if bias.ndim != 1 or weights.shape != (width, len(bias)):
+                raise ValueError("the network's layers do not fit together")
+            width = len(bias)
+        if not network.layers_ or width != 1:
+            raise ValueError("the network does not end in one output")
+        numbers = [network.means_, network.deviations_, network.centre_, network.scale_]
+        numbers += [array for layer in network.layers_ for array in layer]
+        if not all(np.isfinite(array).all() for array in numbers) or not network.deviations_.all():
+            raise ValueError("the network holds a number that it cannot use")
+        return network
+
+
+def _forward(layers: list[tuple[Floats, Floats]], X: Floats) -> Floats:
+    predicted = np.empty(len(X))
+    for start in range(0, len(X), _ROWS_AT_ONCE):
+        values = X[start : start + _ROWS_AT_ONCE]
+        for weights, bias in layers[:-1]:
+            values = np.maximum(values @ weights + bias, 0)
+        predicted[start : start + _ROWS_AT_ONCE] = (values @ layers[-1][0] + layers[-1][1])[:, 0]
+    return predicted
