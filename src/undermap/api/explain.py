@@ -107,9 +107,9 @@ def explain(
         stratum_column = None if by is None else require_column(inputs.samples, by, "--by")
         attached = inputs.attach(need_covariates=False)
         kept, recipe = attached.samples, attached.predictors.recipe
-        assert kept.target is not None
         if kept.depth is not None and np.ptp(kept.depth) > 0:
             kept = kept.noting("The rows differ in depth, which is not a predictor here. --where can select one layer.")
+        assert kept.target is not None
         data = Data(
             attached.embeddings,
             kept.target,

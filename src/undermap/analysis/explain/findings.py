@@ -31,17 +31,16 @@ def findings(tables: dict[str, pd.DataFrame]) -> Findings:
     importance, correlations = tables["importance"], tables["correlations"]
     pooled = correlations[correlations["scope"] == "pooled"]
     usual = (pooled["pearson_p_adjusted"] < FALSE_DISCOVERY_RATE).sum()
-    first = importance[importance["dataset"] == POOLED].nlargest(3, "mean")["feature"]
+    first = importance[(importance["dataset"] == POOLED) & (importance["mean"] > 0)].nlargest(3, "mean")["feature"]
     sentences += [
-        f"{listed(first)} lead by importance.",
+        f"Most important to the forest: {listed(first) or 'none'}.",
         f"Allowing for spatial autocorrelation, {pooled['pearson_significant'].sum()} of {len(pooled)} dimensions are "
         f"significantly correlated with the target; the usual test finds {usual}.",
     ]
+    if "importance_ranks" in tables:
+        shared = tables["leading"].query("reach == 'shared'")["feature"]
+        sentences.append(f"Leading dimensions that hold in every dataset: {listed(shared) or 'none'}.")
     if "transfer" in tables:
-        leading, transfer = tables["leading"], tables["transfer"]["r2"]
-        shared = listed(leading.loc[leading["reach"] == "shared", "feature"]) or "none"
-        sentences += [
-            f"Leading dimensions that hold in every dataset: {shared}.",
-            f"In a dataset that the forest has not seen, R² runs from {transfer.min():.2f} to {transfer.max():.2f}.",
-        ]
+        lowest, highest = tables["transfer"]["r2"].agg(["min", "max"])
+        sentences.append(f"In a dataset that the forest has not seen, R² runs from {lowest:.2f} to {highest:.2f}.")
     return Findings(skilled, sentences)

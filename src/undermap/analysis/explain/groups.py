@@ -33,6 +33,9 @@ class Group(NamedTuple):
     name: str
     rows: Ints
 
+    def __str__(self) -> str:
+        return "the pooled rows" if self.scope == "pooled" else self.name
+
 
 def labelled_groups(scope: str, labels: Array | None) -> list[Group]:
     """The largest first."""

@@ -55,20 +55,20 @@ def forest_tables(
 ) -> dict[str, pd.DataFrame]:
     rows = thinned(group.rows, settings.seed)
     if len(rows) < len(group.rows):
-        notes.append(
-            f"The forests for {group.name} use {len(rows):,} of its {len(group.rows):,} rows, drawn at random."
-        )
+        notes.append(f"The forests for {group} use {len(rows):,} of {len(group.rows):,} rows, drawn at random.")
     training, groupings = Training.of(data.X[rows], data.y[rows]), [np.arange(len(clusters)), clusters]
     single = run_forest(training, np.arange(len(rows)), settings.trees, [settings.seed, _SINGLE], groupings=groupings)
-    importance, replicates = _bootstrap(training, settings, f"Bootstraps for {group.name}")
+    importance, replicates = _bootstrap(training, settings, f"Bootstraps for {group}")
     scores = [
         {"scheme": "out_of_bag", **four_scores(training.y, single.out_of_bag)},
         {"scheme": "bootstrap", "n": len(rows), **replicates[list(SCORES)].mean()},
     ]
     if unscored := replicates[list(SCORES)].isna().any(axis=1).sum():
         notes.append(
-            f"In {group.name}, {unscored} bootstraps lack R² or nRMSE: the rows left out are constant or average 0."
+            f"In {group}, {unscored} bootstraps lack R² or nRMSE: the rows left out are constant or average 0."
         )
+    if not importance["mean"].any():
+        notes.append(f"No dimension has any importance in {group}, so there is no ranking to compare.")
     members = pd.Series(data.features).groupby(clusters).agg(" ".join)
     singly = pd.DataFrame({"feature": data.features, "out_of_bag": single.importance[0]})
     jointly = pd.DataFrame({"features": members, "size": np.bincount(clusters), "out_of_bag": single.importance[1]})
@@ -76,7 +76,7 @@ def forest_tables(
         held_together = None if data.held_together is None else data.held_together[rows]
         folds = block_folds(data.xyz[rows], groups=held_together, seed=settings.seed, n_folds=_FOLDS)
     except InputError:
-        notes.append(f"Nothing can be held out spatially in {group.name}: its rows share one position or one --group.")
+        notes.append(f"Nothing can be held out spatially in {group}: all share one position or one --group.")
     else:
         predicted, spatial = _spatial(training, folds, groupings, settings)
         scores.append({"scheme": "spatial", **four_scores(training.y, predicted)})

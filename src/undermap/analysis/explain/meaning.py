@@ -35,7 +35,7 @@ def covariate_tables(data: Data, leading: list[str], groups: list[Group], notes:
     """Within a group, the dimensions' tests are adjusted as one family and the target's as another."""
     covariates = as_numbers(data.covariates, notes)
     columns = np.column_stack([data.y, data.X[:, [data.features.index(name) for name in leading]]])
-    meaning, with_target, skipped = [], [], set()
+    meaning, with_target, skipped = [], [], set[str]()
     for group in groups if len(covariates) else []:
         rows = group.rows
         tests = _pairwise(columns[rows], ["", *leading], covariates.iloc[rows], data.xyz[rows])
@@ -80,5 +80,5 @@ def _stability(meaning: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {"dataset": dataset, "feature": feature, **signed_agreement(r[POOLED, feature], local)}
         for (dataset, feature), local in r.items()
-        if dataset != POOLED
+        if dataset != POOLED and len(local) > 1
     )

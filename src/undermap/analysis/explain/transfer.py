@@ -21,7 +21,8 @@ _DRAWS, _MOST_FOREIGN, _MOST_SCORED, _MOST_CURVES = 10, 600, 1000, 12
 
 
 def transfer_tables(data: Data, datasets: list[Group], settings: Settings, notes: list[str]) -> dict[str, pd.DataFrame]:
-    places, scores, curves, alone, no_curve = place_numbers(data.xyz), [], [], [], []
+    places, scores, alone, no_curve = place_numbers(data.xyz), [], [], []
+    curves: list[pd.DataFrame] = []
     for dataset in datasets:
         linked = np.isin(places, places[dataset.rows])
         if data.held_together is not None:

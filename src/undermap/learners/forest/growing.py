@@ -7,7 +7,7 @@ from numba import njit
 
 from undermap.core.arrays import Array, Floats, Ints
 from undermap.learners.forest.lanes import WIDTH, kernel
-from undermap.learners.forest.splitting import rank_within, search_histogram, search_pairs
+from undermap.learners.forest.splitting import Node, rank_within, search_histogram, search_pairs
 from undermap.learners.forest.trees import Trees
 
 _MOST_PAIRED_ROWS = 96
@@ -58,18 +58,20 @@ def grow(training: Training, draws: Ints, seeds: Array, rules: Rules) -> tuple[T
     """A tree for each row of ``draws``, and each tree's fall in squared error on each predictor."""
     (n, k), size = training.X.shape, min(draws.shape[1], len(training.y))
     work = _Workspace(
-        np.zeros(n, np.float32),
-        *np.empty((2, size + 1), np.uint32),
-        *np.empty((2, size), np.float32),
-        np.empty((2 * size, 3), np.int64),
-        np.zeros(k + WIDTH, np.uint32),
-        np.empty(_MOST_PAIRED_ROWS * WIDTH, np.float32),
-        np.empty(2 * WIDTH, np.float32),
-        np.zeros((training.levels.max(), 2 * WIDTH), np.float32),
-        np.empty((3, size + 65), np.int64),
-        np.empty((size, WIDTH), np.uint32),
-        np.arange(size, dtype=np.uint32),
-        np.arange(WIDTH, dtype=np.uint32),
+        counts=np.zeros(n, np.float32),
+        rows=np.empty(size + 1, np.uint32),
+        spare_rows=np.empty(size, np.uint32),
+        weights=np.empty(size, np.float32),
+        deviations=np.empty(size, np.float32),
+        spans=np.empty((2 * size, 3), np.int64),
+        features=np.zeros(k + WIDTH, np.uint32),
+        values=np.empty(_MOST_PAIRED_ROWS * WIDTH, np.float32),
+        found=np.empty(2 * WIDTH, np.float32),
+        histogram=np.zeros((training.levels.max(), 2 * WIDTH), np.float32),
+        sorting=np.empty((3, size + 65), np.int64),
+        local_ranks=np.empty((size, WIDTH), np.uint32),
+        numbers=np.arange(size, dtype=np.uint32),
+        lane_numbers=np.arange(WIDTH, dtype=np.uint32),
     )
     trees, gains = Trees.empty(len(draws), 2 * size * len(draws)), np.zeros((len(draws), k))
     _grow_trees(training, draws, seeds, rules, work, trees, gains)
@@ -77,7 +79,7 @@ def grow(training: Training, draws: Ints, seeds: Array, rules: Rules) -> tuple[T
 
 
 @njit(inline="always")
-def random_below(state: np.uint64, limit: int) -> tuple[np.uint64, int]:
+def random_below(state: np.uint64, limit: int) -> tuple[np.uint64, np.intp]:
     """The next state of Knuth's MMIX generator, and a number from its high bits."""
     state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return state, np.intp((state >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))
@@ -150,7 +152,7 @@ def _describe(y: Array, counts: Array, rows: Array) -> tuple[float, float, float
 @njit(inline="always")
 def _best_cut(training: Training, rows: Array, total: float, rules: Rules, work: _Workspace) -> tuple:
     """The gain, the predictor, and its greatest value on the left."""
-    size, found, least = len(rows), work.found, rules.min_samples_leaf
+    size, found, node = len(rows), work.found, Node(work.weights, work.deviations, total, rules.min_samples_leaf)
     best, chosen, cut = np.float32(-1), np.uint32(0), np.float32(0)
     for first in range(0, rules.max_features, WIDTH):
         features, levels = work.features[first:], 0
@@ -159,13 +161,12 @@ def _best_cut(training: Training, rows: Array, total: float, rules: Rules, work:
         ranks, rank_rows, columns = training.ranks, rows, features
         paired = size <= _MOST_PAIRED_ROWS and size * size <= 3 * levels + 8 * size
         if paired:
-            search_pairs(training.X, rows, features, work.weights, work.deviations, total, least, work.values, found)
+            search_pairs(training.X, rows, features, node, work.values, found)
         else:
             if levels > 24 * size:
                 rank_within(ranks, rows, features, levels, work.sorting, work.local_ranks)
                 ranks, rank_rows, columns, levels = work.local_ranks, work.numbers[:size], work.lane_numbers, size
-            histogram = work.histogram[:levels]
-            search_histogram(ranks, rank_rows, columns, work.weights, work.deviations, total, least, histogram, found)
+            search_histogram(ranks, rank_rows, columns, node, work.histogram[:levels], found)
         winner = 0
         for lane in range(1, min(WIDTH, rules.max_features - first)):
             winner = lane if found[lane] > found[winner] else winner
@@ -180,7 +181,7 @@ def _best_cut(training: Training, rows: Array, total: float, rules: Rules, work:
 
 
 @njit(inline="always")
-def _partition(X: Array, rows: Array, feature: int, cut: float, spare: Array) -> tuple[int, np.float32]:
+def _partition(X: Array, rows: Array, feature: int, cut: float, spare: Array) -> tuple[np.intp, float | np.float32]:
     """Put the left child's rows first. Return their number, and a threshold midway between the two children."""
     left, right, above = np.uint32(0), np.uint32(0), np.float32(np.inf)
     for i in range(len(rows)):

@@ -15,7 +15,9 @@ BITS = 64
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 # Kernels are handed their working memory, so they need no reference counts, which cost more than a small node does.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
+# Callers do not pass the typing context that a definition takes first.
+_instruction: Any = intrinsic
 
 
 class _Lanes(types.Type):
@@ -48,13 +50,13 @@ def _item(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
-@intrinsic
+@_instruction
 def splat(_: Any, value: Any) -> Any:
     """One number in every lane."""
     return _LANES(types.float32), lambda context, builder, signature, values: _join(builder, [values[0]] * WIDTH)
 
 
-@intrinsic
+@_instruction
 def if_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """``then if a <= b else otherwise``, lane by lane."""
 
@@ -64,7 +66,7 @@ def if_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES, _LANES), build
 
 
-@intrinsic
+@_instruction
 def load(_: Any, array: Any, start: Any) -> Any:
     """Consecutive items of a contiguous float32 array, by flat index."""
 
@@ -74,7 +76,7 @@ def load(_: Any, array: Any, start: Any) -> Any:
     return _LANES(array, types.intp), build
 
 
-@intrinsic
+@_instruction
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = builder.bitcast(_item(context, builder, array, *values[:2]), _VECTOR.as_pointer())
@@ -84,7 +86,7 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, _LANES), build
 
 
-@intrinsic
+@_instruction
 def gather(_: Any, array: Any, start: Any, offsets: Any) -> Any:
     """``array.flat[start + offsets[lane]]`` in each lane."""
 
@@ -96,7 +98,7 @@ def gather(_: Any, array: Any, start: Any, offsets: Any) -> Any:
     return _LANES(array, types.intp, offsets), build
 
 
-@intrinsic
+@_instruction
 def bits_above(_: Any, array: Any, start: Any, threshold: Any) -> Any:
     """A bit for each of 64 consecutive float32 items that exceeds the threshold."""
 
@@ -108,7 +110,7 @@ def bits_above(_: Any, array: Any, start: Any, threshold: Any) -> Any:
     return types.uint64(array, types.intp, types.float32), build
 
 
-@intrinsic
+@_instruction
 def add_at_bits(_: Any, array: Any, bits: Any, value: Any) -> Any:
     """Add a value to those of an array's 64 float64 items whose bit is set."""
 

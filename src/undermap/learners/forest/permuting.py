@@ -96,9 +96,9 @@ def _find_detours(
     walks: Array,
     turned: Array,
     detours: Array,
-) -> int:
+) -> np.intp:
     waiting, nodes, leaves = walks[0], walks[1], walks[2]
-    count, found = len(block), np.uint64(0)
+    count, found = np.intp(len(block)), np.uint64(0)
     for i in range(count):
         waiting[i], nodes[i] = i, root
         for unit in range(len(shifts)):

@@ -39,7 +39,7 @@ def _add_trees(trees: Trees, blocks: Array, node_lists: Array, row_lists: Array,
     for first in range(0, len(trees.roots) - 1, _TREES_TOGETHER):
         for number in range(len(blocks)):
             block, sums = blocks[number], totals[number]
-            count, arrived = min(_TREES_TOGETHER, len(trees.roots) - 1 - first), np.uint64(0)
+            count, arrived = np.intp(min(_TREES_TOGETHER, len(trees.roots) - 1 - first)), np.uint64(0)
             for i in range(count):
                 nodes[i], rows[i] = trees.roots[first + i], ~np.uint64(0)
             while count:

@@ -1,11 +1,10 @@
 """The best cut of a node on each of eight predictors. Every cut is tried, whichever way the search is made.
 
-``weights`` are the times each row was drawn and ``deviations`` the weighted differences from the node's mean, so a cut
-lowers the squared error in proportion to (sum of deviations on the left)² / (weight on the left × on the right).
+A cut lowers the squared error in proportion to (sum of deviations on the left)² / (weight on the left × on the right).
 Each search leaves that gain in ``found[lane]``, or -1 if no cut is allowed, and its cut in ``found[WIDTH + lane]``.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -14,25 +13,22 @@ from undermap.core.arrays import Array
 from undermap.learners.forest.lanes import WIDTH, gather, if_at_most, kernel, load, splat, store
 
 
+class Node(NamedTuple):
+    weights: Array  # the times that each of its rows was drawn
+    deviations: Array  # weight × difference from the node's mean
+    total: float  # of the weights
+    least: int  # the weight that each child must have
+
+
 @njit(inline="always")
-def _keep_better(best: Any, best_cut: Any, cut: Any, weight: Any, deviation: Any, total: Any, least: Any) -> Any:
-    rest = total - weight
+def _keep_better(best: Any, best_cut: Any, cut: Any, weight: Any, deviation: Any, node: Node) -> Any:
+    rest, least = splat(node.total) - weight, splat(node.least)
     gain = if_at_most(least, if_at_most(weight, rest, weight, rest), deviation * deviation / (weight * rest), best)
     return if_at_most(gain, best, best, gain), if_at_most(gain, best, best_cut, cut)
 
 
 @kernel
-def search_pairs(
-    X: Array,
-    rows: Array,
-    features: Array,
-    weights: Array,
-    deviations: Array,
-    total: float,
-    least: float,
-    values: Array,
-    found: Array,
-) -> None:
+def search_pairs(X: Array, rows: Array, features: Array, node: Node, values: Array, found: Array) -> None:
     """For a small node, comparing every row with every other is cheaper than any sorting. The cut is a value."""
     for i in range(len(rows)):
         store(values, i * WIDTH, gather(X, np.intp(rows[i]) * X.shape[1], features))
@@ -41,28 +37,18 @@ def search_pairs(
         cut, weight, deviation = load(values, i * WIDTH), zero, zero
         for j in range(len(rows)):
             value = load(values, j * WIDTH)
-            weight = if_at_most(value, cut, weight + splat(weights[j]), weight)
-            deviation = if_at_most(value, cut, deviation + splat(deviations[j]), deviation)
-        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, splat(total), splat(least))
+            weight = if_at_most(value, cut, weight + splat(node.weights[j]), weight)
+            deviation = if_at_most(value, cut, deviation + splat(node.deviations[j]), deviation)
+        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
     store(found, 0, best)
     store(found, WIDTH, best_cut)
 
 
 @kernel
-def search_histogram(
-    ranks: Array,
-    rows: Array,
-    features: Array,
-    weights: Array,
-    deviations: Array,
-    total: float,
-    least: float,
-    histogram: Array,
-    found: Array,
-) -> None:
+def search_histogram(ranks: Array, rows: Array, features: Array, node: Node, histogram: Array, found: Array) -> None:
     """``histogram`` has a row for each rank, and is zero before and after. The cut is a rank."""
     for i in range(len(rows)):
-        row, row_weight, row_deviation = rows[i], weights[i], deviations[i]
+        row, row_weight, row_deviation = rows[i], node.weights[i], node.deviations[i]
         for lane in range(WIDTH):
             rank = ranks[row, features[lane]]
             histogram[rank, lane] += row_weight
@@ -74,7 +60,7 @@ def search_histogram(
         weight, deviation = weight + load(histogram, start), deviation + load(histogram, start + WIDTH)
         store(histogram, start, zero)
         store(histogram, start + WIDTH, zero)
-        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, splat(total), splat(least))
+        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
         cut = cut + splat(1.0)
     store(found, 0, best)
     store(found, WIDTH, best_cut)
