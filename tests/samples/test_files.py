@@ -184,3 +184,18 @@ def test_real_tables_agree_with_pandas(read, data):
     pd.testing.assert_frame_equal(samples.table, frame)
     np.testing.assert_allclose(samples.embeddings, frame.filter(regex=r"^A\d\d$"), atol=1e-7)
     assert list(samples.year) == list(pd.to_datetime(frame.observation_date).dt.year)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("cp1252", text) for text in ("34°17'", "12 °C", "5 µg", "été", "à", "Peñas", "Ardèche", "São João")),
+        *(("utf-8", text) for text in ("−3", "34°17′", "Москва")),
+        ("cp1251", "Москва"),
+        ("gb18030", "黑龙江"),
+        ("cp932", "東京の畑"),
+    ],
+)
+def test_text_survives_its_code_page(read, encoding, text):
+    content = "lon;lat;note\n" + "".join(f"{row}.25;3.5;{text}\n" for row in range(30))
+    assert set(labels(read(content.encode(encoding)), "note")) == {text}

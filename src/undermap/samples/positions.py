@@ -147,7 +147,10 @@ def _coordinates(samples: Samples, column: str, sides: str, projected: bool) -> 
             kinds[index] = cells.TEXT
     swapped = "is on the other axis, so latitude and longitude look swapped. Exchange them with --x and --y"
     refuse_cells(samples, column, ~np.isin(letters, ["", *sides]), swapped)
-    refuse_cells(samples, column, letters == "O", "may be east (Ost) or west (Ouest, Oeste). Write E or W")
+    is_german = bool(recognise([column], "(geo)?lae?nge.*"))
+    refuse_cells(
+        samples, column, (letters == "O") & (not is_german), "may be east (Ost) or west (Ouest, Oeste). Write E or W"
+    )
     if re.search(r"[(\[°_ ](w|west|s|south)[)\]]?$", column, re.IGNORECASE) and not (values < 0).any():
         values = -values
     return Cells(values, kinds)
