@@ -7,7 +7,9 @@ import asyncio
 import json
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +18,8 @@ THREADS = 32
 
 
 def undermap_reader(job):
-    import undermap.sources.archive.mosaic
-    import undermap.sources.squares  # noqa: F401
+    for on_first_use in ("numba", "pandas", "undermap.sources.archive.mosaic"):
+        import_module(on_first_use)
     from undermap.geo.grid import Grid
     from undermap.sources.archive import ArchiveSource
 
@@ -57,11 +59,18 @@ def rasterio_reader(job):
 
 
 def aef_loader_reader(job):
+    import aef_loader.reader
     import zarr
     from aef_loader import VirtualTiffReader
     from aef_loader.types import AEFTileInfo
+    from affine import Affine
     from obstore.store import HTTPStore
+    from odc.geo.geobox import GeoBox
 
+    # It refuses an overview that has no georeferencing of its own. The windows are in pixels, so any will do.
+    aef_loader.reader._get_geobox_from_dataset = lambda cube, crs: GeoBox(
+        (cube.sizes["y"], cube.sizes["x"]), Affine.scale(10), crs
+    )
     zarr.config.set({"async.concurrency": 64})
     host, _, folder = job["root"].partition("/tge-labs")
     store = HTTPStore.from_url(host, client_options={"allow_http": True, "timeout": "10min"})
@@ -91,6 +100,7 @@ def aef_loader_reader(job):
 if __name__ == "__main__":
     readers = {"undermap": undermap_reader, "rasterio": rasterio_reader, "aef-loader": aef_loader_reader}
     read = readers[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))
+    warnings.simplefilter("ignore")
     start = time.perf_counter()
     read()
     print(time.perf_counter() - start)

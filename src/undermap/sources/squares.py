@@ -1,12 +1,17 @@
 """Area-weighted sums of pixels over squares: the one meaning of a scale, for points and map cells alike."""
 
 import math
+import threading
+from typing import Any
 
-import numba
 import numpy as np
+from cachetools import cached
 
 from undermap.core.arrays import Array, Floats
 from undermap.core.embedding import VALUE_OF_BYTE
+
+# Starting Numba takes longer than interpreting this many pixels. The sums are the same to the bit either way.
+_pixels_to_interpret = 20_000.0
 
 
 def add_squares(
@@ -18,13 +23,27 @@ def add_squares(
     Squares are centred on fractional pixel positions, with sides in pixels, and may reach past the edges, so a
     square that spans several arrays is gathered by one call for each. ``sums`` and ``areas`` are float64.
     """
-    interleaved = np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
-    if interleaved.dtype == np.int8:
-        interleaved = interleaved.view(np.uint8)
-    _add_squares(interleaved, VALUE_OF_BYTE, rows, columns, half_heights, half_widths, sums, areas)
+    global _pixels_to_interpret
+    _pixels_to_interpret -= np.nansum((2 * half_heights + 1) * (2 * half_widths + 1))
+    kernel, interleaved = _add_squares, np.moveaxis(pixels.view(np.uint8) if pixels.dtype == np.int8 else pixels, 0, -1)
+    if _pixels_to_interpret < 0:
+        kernel, interleaved = _compiled(), np.ascontiguousarray(interleaved)
+    kernel(interleaved, VALUE_OF_BYTE, rows, columns, half_heights, half_widths, sums, areas)
 
 
-@numba.njit(cache=True, nogil=True)
+@cached({}, condition=threading.Condition())
+def _compiled() -> Any:
+    import numba.extending
+
+    numba.extending.overload(_all_of, inline="always")(lambda bands: lambda bands: range(bands))
+    return numba.njit(_add_squares, cache=True, nogil=True)
+
+
+def _all_of(bands: int) -> Any:
+    """NumPy takes the bands in one slice; compiled, this is a range over them."""
+    return [slice(None)]
+
+
 def _add_squares(
     pixels: Array,
     value_of_byte: Floats,
@@ -51,5 +70,5 @@ def _add_squares(
                     continue
                 area = tall * (min(column + 1, right) - max(column, left))
                 areas[square] += area
-                for band in range(bands):
+                for band in _all_of(bands):
                     total[band] += area * (value_of_byte[np.uint8(pixel[band])] if coded else pixel[band])

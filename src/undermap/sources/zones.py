@@ -15,6 +15,7 @@ from undermap.core.errors import InputError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject
 from undermap.geo.grid import Grid, Window
 from undermap.sources.source import Source
+from undermap.sources.squares import add_squares
 
 # The side of a stored file, and so the furthest that a zone's pixels can reach past its edge.
 FILE_METRES = 81_920.0
@@ -72,8 +73,6 @@ class Boxes:
             picked = np.take(pixels.reshape(DIMENSIONS, -1), top.astype(int) * window.width + left.astype(int), axis=1)
             codes = picked if picked.dtype == np.int8 else encode(picked)
             return Share(self.ids, np.ascontiguousarray(codes.T), 1.0 * (codes[0] != NODATA_CODE))
-
-        from undermap.sources.squares import add_squares
 
         sums, areas = np.zeros((len(top), DIMENSIONS)), np.zeros(len(top))
         add_squares(pixels, (top + bottom) / 2, (left + right) / 2, (bottom - top) / 2, (right - left) / 2, sums, areas)

@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 from affine import Affine
 from cachetools import LRUCache, cached
-from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import SuffixByteRequest
 from zarr.storage import MemoryStore
 
 from undermap.core.arrays import Array, Floats, Ints, groups
@@ -94,17 +94,16 @@ class _Store(MemoryStore):
         self._remote = remote
 
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-        loop = asyncio.get_running_loop()
-        if isinstance(byte_range, RangeByteRequest) and byte_range.start:
-            data = await loop.run_in_executor(_waiting, self._remote.read_cached, key, byte_range.start, byte_range.end)
-        else:
-            span = (
-                (-byte_range.suffix, None)
-                if isinstance(byte_range, SuffixByteRequest)
-                else (0, byte_range and byte_range.end)
-            )
-            data = await loop.run_in_executor(_waiting, _read_if_present, self._remote, key, *span)
+        data = await asyncio.get_running_loop().run_in_executor(_waiting, self._read, key, byte_range)
         return None if data is None else prototype.buffer.from_bytes(data)
+
+    def _read(self, key: str, part: Any) -> bytes | None:
+        if isinstance(part, SuffixByteRequest):
+            return _read_if_present(self._remote, key, -part.suffix, None)
+        if part is None or not part.start:
+            return _read_if_present(self._remote, key, 0, part and part.end)
+        # A chunk that its shard's table lists must be there.
+        return self._remote.read_cached(key, part.start, part.end)
 
 
 @cached(LRUCache(1 << 22, getsizeof=lambda data: len(data or "") + 256), condition=threading.Condition())
