@@ -8,6 +8,7 @@ import pandas as pd
 from undermap.analysis.explain.groups import POOLED, listed
 
 STRONG = 0.3  # the least |r| with a covariate that is worth naming
+LEAST_SKILL = 0.1  # below this held-out R², importances mean little
 _LEADING_POOLED, _LEADING_IN_DATASET = 5, 2
 _LEAST_SHARE = 0.05
 _MOST_QUOTED = 4
@@ -63,10 +64,10 @@ def write_cards(leading: dict[str, list[str]], tables: dict[str, pd.DataFrame]) 
 
 
 def _relied_on(importance: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
-    """Dimensions that clearly carry a twentieth of the held-out importance of a forest that beats the mean there."""
+    """Dimensions that clearly carry a twentieth of the held-out importance of a forest that has skill there."""
     if "spatial" not in importance:
         return importance[:0]
-    skilled = scores.loc[(scores["scheme"] == "spatial") & (scores["r2"] > 0), "dataset"]
+    skilled = scores.loc[(scores["scheme"] == "spatial") & (scores["r2"] >= LEAST_SKILL), "dataset"]
     total = importance["spatial"].clip(lower=0).groupby(importance["dataset"]).transform("sum")
     clear = importance["spatial"] > np.maximum(2 * importance["spatial_error"], _LEAST_SHARE * total)
     return importance[clear & importance["dataset"].isin(skilled)]

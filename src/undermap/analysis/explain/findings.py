@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from undermap.analysis.explain.cards import LEAST_SKILL
 from undermap.analysis.explain.groups import POOLED, listed
 from undermap.analysis.explain.significance import FALSE_DISCOVERY_RATE
-
-# Held-out R² below this is too little for importances to mean much.
-_LEAST_SKILL = 0.1
 
 
 class Findings(NamedTuple):
@@ -19,7 +17,7 @@ class Findings(NamedTuple):
 def findings(tables: dict[str, pd.DataFrame]) -> Findings:
     scores = tables["scores"]
     r2 = scores[scores["dataset"] == POOLED].set_index("scheme")["r2"].dropna()
-    skilled = bool(r2.get("spatial", 0) >= _LEAST_SKILL)
+    skilled = bool(r2.get("spatial", 0) >= LEAST_SKILL)
     if "spatial" not in r2:
         sentences = ["No ground could be held out, so it is unknown whether the embeddings predict the target."]
     else:
