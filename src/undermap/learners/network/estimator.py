@@ -60,7 +60,7 @@ class Network(RegressorMixin, BaseEstimator):
         trained = epochs(X[aside:], y[aside:], weights[aside:], float(self.learning_rate), rng)
         lowest, self.n_epochs_ = np.inf, 0
         for epoch, layers in enumerate(islice(trained, min(self.max_epochs, _MOST_BATCHES // batches + 1)), 1):
-            error = np.average((_forward(layers, X[:aside]) - y[:aside]) ** 2, weights=weights[:aside])
+            error = np.average((forward(layers, X[:aside]) - y[:aside]) ** 2, weights=weights[:aside])
             if error < lowest:
                 lowest, self.n_epochs_, self.layers_ = error, epoch, layers
             elif epoch - self.n_epochs_ >= patience:
@@ -72,7 +72,7 @@ class Network(RegressorMixin, BaseEstimator):
     def predict(self, X: Floats) -> Floats:
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
-        return self.centre_ + self.scale_ * _forward(self.layers_, (X - self.means_) / self.deviations_)
+        return self.centre_ + self.scale_ * forward(self.layers_, (X - self.means_) / self.deviations_)
 
     def state(self) -> State:
         return {
@@ -108,7 +108,7 @@ class Network(RegressorMixin, BaseEstimator):
         return network
 
 
-def _forward(layers: list[tuple[Floats, Floats]], X: Floats) -> Floats:
+def forward(layers: list[tuple[Floats, Floats]], X: Floats) -> Floats:
     predicted = np.empty(len(X))
     for start in range(0, len(X), _ROWS_AT_ONCE):
         values = X[start : start + _ROWS_AT_ONCE]
