@@ -13,6 +13,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import rasterio
+from affine import Affine
+from rasterio.warp import Resampling, reproject, transform_bounds
 
 THREADS = 32
 
@@ -35,8 +38,22 @@ def undermap_reader(job):
     return read
 
 
+def finish(job, task, codes):
+    """What is left for a peer's user to do: decode, and for a map, average onto its cells."""
+    assert (codes != -128).all()
+    values = codes.astype(np.float32) / 127.5
+    values *= np.abs(values)
+    if "bounds" in job:
+        source, crs, step = Affine(*task["transform"]), f"EPSG:{task['epsg']}", job["scale"]
+        bounds = *(source * (0, 0)), *(source * values.shape[:0:-1])
+        west, south, east, north = np.round(np.divide(transform_bounds(crs, job["crs"], *bounds), step)).astype(int)
+        cells = np.empty((64, north - south + 1, east - west + 1), np.float32)
+        target = Affine(step, 0, west * step, 0, -step, north * step)
+        grids = {"src_transform": source, "src_crs": crs, "dst_transform": target, "dst_crs": job["crs"]}
+        reproject(values, cells, resampling=Resampling.average, **grids)
+
+
 def rasterio_reader(job):
-    import rasterio
 
     settings = {
         "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
@@ -49,7 +66,7 @@ def rasterio_reader(job):
 
     def read_window(task):
         with rasterio.Env(**settings), rasterio.open(f"{job['root']}/{task['path']}", **level) as file:
-            assert (file.read(window=tuple(task["window"])) != -128).all()
+            finish(job, task, file.read(window=tuple(task["window"])))
 
     def read():
         with ThreadPoolExecutor(THREADS) as pool:
@@ -63,7 +80,6 @@ def aef_loader_reader(job):
     import zarr
     from aef_loader import VirtualTiffReader
     from aef_loader.types import AEFTileInfo
-    from affine import Affine
     from obstore.store import HTTPStore
     from odc.geo.geobox import GeoBox
 
@@ -79,14 +95,15 @@ def aef_loader_reader(job):
         def _get_store(self, protocol, bucket):
             return store
 
+    def read_window(cube, task):
+        finish(job, task, cube.isel(time=0, y=slice(*task["window"][0]), x=slice(*task["window"][1])).to_numpy())
+
     async def read_file(reader, path, turns):
         tasks = [task for task in job["windows"] if task["path"] == path]
         tile = AEFTileInfo(path, f"s3://replica/tge-labs{folder}/{path}", 2024, (0, 0, 0, 0), tasks[0]["epsg"], "zone")
         async with turns:
             cube = (await reader.open_tiles_by_zone([tile], ifd=job["level"]))["zone"]["embeddings"]
-            windows = [cube.isel(y=slice(*task["window"][0]), x=slice(*task["window"][1])) for task in tasks]
-            for codes in await asyncio.gather(*(asyncio.to_thread(window.to_numpy) for window in windows)):
-                assert (codes != -128).all()
+            await asyncio.gather(*(asyncio.to_thread(read_window, cube, task) for task in tasks))
 
     async def read_all():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))

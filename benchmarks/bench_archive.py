@@ -3,9 +3,10 @@
 A replica with the official layout and full-sized files of real pixels, on loopback with 50 ms added to each request.
 Its server shares the machine. Each reader is a fresh process with an empty cache, timed after its imports.
 
-undermap reads the index, finds the files, averages and fills its cache. The peers are handed each block's window and
-only read it, on 32 threads. rasterio runs with the best of several GDAL settings. Scattered 10 m points cost the peers
-a 64-band block each, so they read one point in 50 and their figures are multiplied by 50.
+undermap reads the index, finds the files, averages and fills its cache. The peers are handed each block's window, on
+32 threads. They read and decode it, and for the map warp it with GDAL's average; they skip the points' means and the
+joining of files. rasterio runs with the best of several GDAL settings. Scattered 10 m points cost the peers a 64-band
+block each, so they read 20 of the points and their figures are scaled up.
 """
 
 import json
@@ -54,7 +55,8 @@ def windows_under(lon, lat, scale, level):
             for block in np.unique(cells // BLOCK, axis=0):
                 inside = cells[(cells // BLOCK == block).all(axis=1)]
                 window = np.column_stack([inside.min(axis=0), inside.max(axis=0) + 1]).tolist()
-                found.append({"path": tile.path, "epsg": epsg, "window": window})
+                transform = [pixel, 0, tile.west + pixel * window[1][0], 0, pixel, tile.south + pixel * window[0][0]]
+                found.append({"path": tile.path, "epsg": epsg, "window": window, "transform": transform})
     return found
 
 
@@ -82,7 +84,7 @@ def cases():
 
 
 def run():
-    aef_loader = peer_python("aef-loader", "aef-loader", python=os.environ.get("PYTHON_3_12", "python3.12"))
+    aef_loader = peer_python("aef-loader", "aef-loader", "rasterio", python=os.environ.get("PYTHON_3_12", "python3.12"))
     with tempfile.TemporaryDirectory() as folder, Server(folder, delay=0.05) as server:
         server.route = endless_archive(Path(folder), DATA)
         for case in cases():
@@ -92,10 +94,10 @@ def run():
 def compare(server, aef_loader, title, scale, places, thinning):
     job = {"root": f"{server.url}/{FILES}", "scale": scale, "level": int(np.log2(scale / 10))}
     if isinstance(places, Grid):
-        (lon, lat), ours = places.centres(), {"bounds": places.bounds, "crs": places.crs}
+        (lon, lat), job = places.centres(), job | {"bounds": places.bounds, "crs": places.crs}
     else:
-        (lon, lat), ours = places, {"lon": places[0].tolist(), "lat": places[1].tolist()}
-    undermap = measure(server, sys.executable, "undermap", job | ours)
+        (lon, lat), job = places, job | {"lon": places[0].tolist(), "lat": places[1].tolist()}
+    undermap = measure(server, sys.executable, "undermap", job)
     job["windows"] = windows_under(lon[::thinning], lat[::thinning], scale, job["level"])
     peers = {
         "rasterio": min(

@@ -1,8 +1,10 @@
 """One level of one GeoTIFF, as its header describes it: where its pixels lie, and where their bytes do."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from affine import Affine
@@ -39,14 +41,9 @@ def read_level(remote: Remote, path: str, epsg: int, scale: float) -> Level:
     """The coarsest level that is no coarser than ``scale``, or else the finest."""
     name = f"{remote.root}/{path}"
     with open_header(name, partial(remote.read_cached, path), HEADER_BYTES) as file:
-        full = chosen = file.pages.first
+        full = file.pages.first
         transform = transform_of(full.tags)
-        fewest_columns = transform.a * full.imagewidth / scale - 1e-6
-        for page in file.pages:
-            if fewest_columns <= page.imagewidth < chosen.imagewidth and not page.is_mask:
-                chosen = page
-            if chosen.imagewidth < 2 * fewest_columns:
-                break
+        chosen = _page_for(file.pages, transform.a * full.imagewidth / scale - 1e-6)
         table = np.array([chosen.dataoffsets, chosen.databytecounts], np.int64).T
         coding = chosen.samplesperpixel, chosen.dtype, chosen.planarconfig, chosen.compression, chosen.predictor
         if (*coding, chosen.is_tiled) != _CODING:
@@ -58,3 +55,14 @@ def read_level(remote: Remote, path: str, epsg: int, scale: float) -> Level:
         transform @= Affine.scale(full.imagewidth / width, full.imagelength / height)
         table = table.reshape(DIMENSIONS, math.ceil(height / chosen.tilelength), math.ceil(width / chosen.tilewidth), 2)
     return Level(Grid(f"EPSG:{epsg}", transform, height, width), chosen.tilelength, chosen.tilewidth, table)
+
+
+def _page_for(pages: Any, fewest_columns: float) -> Any:
+    """The narrowest page with this many columns. Parsing pages is slow, so the one that it should be is tried first."""
+    width = pages.first.imagewidth
+    halvings = max(math.floor(math.log2(width / fewest_columns)), 0)
+    with suppress(IndexError):
+        if (page := pages[halvings]).imagewidth << halvings == width and not page.is_mask:
+            return page
+    wide_enough = (page for page in pages if page.imagewidth >= fewest_columns and not page.is_mask)
+    return min(wide_enough, key=lambda page: page.imagewidth, default=pages.first)
