@@ -1,0 +1,1 @@
+"""The mean of each zone, with its interval."""
