@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -64,3 +65,15 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mapped(tmp_path_factory):
+    """One small simulated landscape, its files, and a finished map of it. Do not write into its folder."""
+    import undermap
+    from tests.worlds import Landscape
+
+    folder, landscape = tmp_path_factory.mktemp("mapped"), Landscape()
+    raster, samples = landscape.write(folder / "embeddings.tif"), landscape.samples()
+    result = undermap.make_map(samples, "y", folder / "run", embeddings=raster, quiet=True)
+    return SimpleNamespace(landscape=landscape, raster=raster, samples=samples, result=result, run=folder / "run")

@@ -8,19 +8,19 @@ from typing import Any
 import pandas as pd
 
 from undermap.api.inputs import INPUT_OPTIONS, Inputs, open_inputs
+from undermap.api.maps import usual_product
 from undermap.core.arrays import State
 from undermap.core.files import input_paths, refuse_existing, staged
 from undermap.core.options import Options
 from undermap.core.running import RunOptions, running
 from undermap.mapping.layout import map_grid
-from undermap.mapping.products import Layers
 from undermap.mapping.tile import MapJob
 from undermap.mapping.writing import Preview, compute_previews
 from undermap.model.attaching import Attached
 from undermap.model.building import Built, build_model
 from undermap.model.estimator import Method, MethodOptions
 from undermap.model.model import Model, Quantity
-from undermap.model.recipe import PredictorOptions
+from undermap.model.recipe import MapOptions, PredictorOptions
 from undermap.model.storage import FILE_NAME, save_model
 from undermap.report.verdict import verdict
 from undermap.samples.options import TableOptions
@@ -81,7 +81,9 @@ def method_of(inputs: Inputs, options: Options) -> Method:
 
 def build(inputs: Inputs, attached: Attached, method: Method, options: Options) -> Built:
     samples, table = attached.samples, options[TableOptions]
-    quantity = Quantity(str(samples.target_name), samples.units, inputs.preset.name, table.depth, table.depth_units)
+    quantity = Quantity(
+        str(samples.target_name), samples.units, inputs.preset.name, samples.depth_name, table.depth_units
+    )
     built = build_model(attached, method, inputs.region, quantity)
     if quantity.property == "vs30":
         from undermap.model.slope_proxy import with_slope_proxy
@@ -121,6 +123,5 @@ def _sketch(model: Model, inputs: Inputs, attached: Attached) -> list[Preview]:
     if sum(file.grid.size for file in raster.files) > _MOST_PREVIEWED_CELLS:
         return []
     grid = map_grid(inputs.region, predictors).thinned(_PREVIEW_SIDE)
-    return compute_previews(
-        MapJob(model, predictors, inputs.region, grid, Layers.of(model.method.level, model.training.sites.depth))
-    )
+    product = usual_product(model.quantity.property, model.method.level, model.training.sites.depth, MapOptions())
+    return compute_previews(MapJob(model, predictors, inputs.region, grid, product))

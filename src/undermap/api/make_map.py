@@ -41,7 +41,7 @@ def labelled_map(samples: Any, target: str | None, out: Path, keywords: State, l
         method = method_of(inputs, options)
         product = usual_product(inputs.preset.name, method.level, inputs.samples.depth, options[MapOptions])
         maps = output_paths(out / MAP_NAME, product)
-        refuse_existing(maps, overwrite=run.overwrite, inputs=given)
+        refuse_existing(maps, overwrite=run.overwrite, inputs=given + inputs.predictors.paths)
         plan = MapPlan.of(inputs.region, inputs.predictors, options)
         attached = inputs.attach(tiles=plan.tiles)
         built = build(inputs, attached, method, options).with_metrics(**labels)

@@ -42,7 +42,7 @@ class MapPlan:
 
 def usual_product(preset: str | None, level: float, sampled_depths: Floats | None, options: MapOptions) -> Product:
     layers = Layers.of(level, sampled_depths, options.depths)
-    if preset == "temperature" and sampled_depths is not None:
+    if preset == "temperature" and sampled_depths is not None and sampled_depths.max() > sampled_depths.min():
         from undermap.mapping.temperature import TemperatureLayers
 
         return TemperatureLayers.of(layers, options.isotherm)

@@ -112,6 +112,7 @@ def predict_map(request: Request, product: Product) -> PredictResult:
     paths = output_paths(out, product)
     request.refuse_existing(paths)
     model, predictors, region = open_for_region(request.model, request.options)
+    refuse_existing(paths, overwrite=True, inputs=predictors.paths)
     plan = MapPlan.of(region, predictors, request.options)
     predictors.confirm_download(tiles=plan.tiles, yes=request.options[RunOptions].yes)
     with staged(out.parent) as stage:

@@ -1,11 +1,11 @@
 """Outputs that appear whole or not at all."""
 
 import errno
-import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from undermap.core.errors import InputError
@@ -13,7 +13,6 @@ from undermap.core.errors import InputError
 
 def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
     """Stop, before any work is done, if an output would replace an input, or any file without leave."""
-    # Some of the inputs are words too long for a file name, which pathlib would raise an error for.
     sources = [Path(item) for item in inputs if isinstance(item, str | Path)]
     for path in paths:
         if blocker := next((parent for parent in path.parents if parent.is_file()), None):
@@ -22,10 +21,20 @@ def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[
             continue
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give --out the name of a file.")
-        if any(os.path.isfile(source) and source.samefile(path) for source in sources):  # noqa: PTH113
+        if any(_reads(source, path) for source in sources):
             raise InputError(f"{path} is also an input, and would be lost. Choose another --out.")
         if not overwrite:
             raise InputError(f"{path} already exists. Choose another --out, or add --overwrite to replace it.")
+
+
+def _reads(source: Path, path: Path) -> bool:
+    """Whether an option's value names the file, alone or as in ``a,b``, ``NAME=FILE`` or ``FILE:PART``."""
+    for name in {str(source), *re.split("[,=]", str(source))}:
+        for candidate in (name, name.rpartition(":")[0]):
+            with suppress(OSError, ValueError):
+                if Path(candidate).samefile(path):
+                    return True
+    return False
 
 
 @contextmanager

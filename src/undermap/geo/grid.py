@@ -41,8 +41,9 @@ class Grid:
     @classmethod
     def covering(cls, bounds: Bounds, crs: str, step: float) -> "Grid":
         """The north-up grid over ``bounds`` whose cell edges fall on multiples of ``step``."""
-        west, south = math.floor(bounds[0] / step), math.floor(bounds[1] / step)
-        east, north = math.ceil(bounds[2] / step), math.ceil(bounds[3] / step)
+        # An edge that rounding has moved by a hair must not add a row.
+        west, south = (math.floor(edge / step + 1e-6) for edge in bounds[:2])
+        east, north = (math.ceil(edge / step - 1e-6) for edge in bounds[2:])
         return cls(
             crs, Affine(step, 0, west * step, 0, -step, north * step), max(north - south, 1), max(east - west, 1)
         )

@@ -65,7 +65,7 @@ def _projection(region: Region) -> str:
     lon = wrap_longitude(lon, lon[0])
     west, south, east, north = region.bounds(region.equal_area_crs)
     if np.ptp(lon) <= 6 and np.abs(lat).max() < 84:
-        zone = int((wrap_longitude(np.mean(lon)) + 180) // 6) % 60 + 1
+        zone = int((lon.mean() + 180) // 6) % 60 + 1
         return f"EPSG:{(32600 if lat.mean() >= 0 else 32700) + zone}"
     if max(east - west, north - south) > 2 * EARTH_RADIUS:
         return "EPSG:6933"

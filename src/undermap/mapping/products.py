@@ -59,7 +59,7 @@ class Layers:
     def files(self, model: Model) -> list[MapFile]:
         units = model.quantity.units or ""
         bands = {name: units if name in ("prediction", "lower", "upper") else "" for name in model.layer_names}
-        tags = {"interval_level": f"{self.level:g}"}
+        tags = {"interval_level": f"{self.level:g}", "validation_rmse": f"{model.metrics['validation']['rmse']:.6g}"}
         depth_tags = [{"depth_m": f"{depth:g}"} for depth in self.depths] or [{}]
         return [MapFile(suffix, bands, tags | own) for suffix, own in zip(self.suffixes, depth_tags, strict=True)]
 

@@ -108,13 +108,7 @@ def _add_colours(band: Element, file: MapFile) -> None:
 def _identity(job: MapJob) -> str:
     # A source notes its routes as it reads, but they follow from the rest.
     descriptions = [source.describe() | {"routes": None} for source in job.predictors.sources]
-    paths = [
-        Path(text)
-        for description in descriptions
-        for key in ("path", "dem")
-        if isinstance(text := description.get(key), str)
-    ]
-    stamps = [file_stamps(path) for path in paths if path.exists()]
+    stamps = [file_stamps(path) for path in job.predictors.paths]
     parts = [
         fingerprint(job.model),
         repr(job.grid),

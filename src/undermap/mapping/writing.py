@@ -92,7 +92,6 @@ def _tags(job: MapJob) -> dict[str, str]:
         "units": model.quantity.units,
         "statistic": model.method.statistic,
         "learner": model.method.learner,
-        "validation_rmse": f"{model.metrics['validation']['rmse']:.6g}",
         "has_skill": str(model.metrics["skill"]["has_skill"]).lower(),
         "dissimilarity_threshold": f"{model.trust.applicability.threshold:.6g}",
         "embedding_year": recipe.year,

@@ -8,7 +8,7 @@ import pandas as pd
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.model.opening import check_agreement
-from undermap.model.predictors import Predictors, Values
+from undermap.model.predictors import Predictors, Values, has_values
 from undermap.samples.samples import Samples
 
 NO_EMBEDDING = "no embedding at this place"
@@ -40,7 +40,7 @@ def attach(
 ) -> Attached:
     """Read each sample's predictors. While ``learning``, the recipe takes its classes and sources from what is read."""
     samples, embeddings, afresh = _embeddings(samples, predictors, learning=learning)
-    missing = ~np.isfinite(embeddings).all(axis=1)
+    missing = ~has_values(embeddings)
     samples, embeddings = samples.without(missing, NO_EMBEDDING), embeddings[~missing]
     by_name = predictors.covariates_of(samples)
     if learning:
@@ -67,9 +67,9 @@ def _embeddings(samples: Samples, predictors: Predictors, *, learning: bool) -> 
         assert own is not None
         return samples, own, False
     read = predictors.embeddings_at(samples.lon, samples.lat, samples.year)
-    covered, source = np.isfinite(read).all(axis=1), str(predictors.recipe.source)
+    covered, source = has_values(read), str(predictors.recipe.source)
     if own is not None and own.shape == read.shape and learning:
-        if covered.sum() < _COVERS * np.isfinite(own).all(axis=1).sum():
+        if covered.sum() < _COVERS * has_values(own).sum():
             check_agreement(own, read, np.nanstd(own, axis=0), source)
             note = (
                 f"{source} covers only {covered.sum():,} samples, so the model learns from the table's own embeddings."
@@ -85,7 +85,7 @@ def _refuse_swapped(samples: Samples, predictors: Predictors, covered_share: flo
     tried = np.unique(np.linspace(0, len(samples) - 1, 12).astype(int))
     if np.abs(samples.lon).max() > 90:
         return
-    swapped = np.isfinite(predictors.embeddings_at(samples.lat[tried], samples.lon[tried])).all(axis=1)
+    swapped = has_values(predictors.embeddings_at(samples.lat[tried], samples.lon[tried]))
     if swapped.mean() > covered_share + 0.5:
         raise InputError(
             f"In {samples.name}, latitude and longitude look swapped: {1 - covered_share:.0%} of the rows have no "

@@ -26,6 +26,13 @@ def check_consistent(model: Model) -> None:
     rows = (len(training.sites),)
     per_row = (training.y, training.errors, training.groups, model.years)
     _require(all(values is None or values.shape == rows for values in per_row), "samples")
+    target, calibration = model.estimator.target, model.trust.calibration
+    _require(target.trend.shape == target.scale.shape == (2,), "scale")
+    lines = [calibration.residuals, *calibration.spread.knots, encoding.means]
+    _require(
+        all(line.ndim == 1 and len(line) for line in lines) and model.trust.applicability.reference.ndim == 1,
+        "calibration",
+    )
     applicability = model.trust.applicability
     _require(applicability.mean_distance > 0 and 0 < len(applicability.reference) <= rows[0], "applicability")
     _require((applicability.reference >= 0).all() and (applicability.reference < rows[0]).all(), "applicability")
@@ -51,6 +58,7 @@ def _check_process(process: Process, n_features: int, n_embedding: int) -> None:
     expansion, covariance, local = process.expansion, process.expansion.covariance, process.local
     _check_sites(expansion.sites, n_features, n_embedding)
     _require(expansion.weights.shape == (len(expansion.sites),), "weights")
+    _require(covariance.covariate_lengths.shape == (n_features - n_embedding,), "covariance")
     terms = [(covariance.ground_variances, covariance.ground_ranges)]
     if local is not None:
         rows = len(local.xyz)

@@ -12,7 +12,7 @@ from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.geo.region import Region
 from undermap.model.covariates import choose_covariates, reopen_covariates
-from undermap.model.predictors import Predictors
+from undermap.model.predictors import Predictors, has_values
 from undermap.model.recipe import AreaOptions, PredictorOptions, Recipe
 from undermap.model.scales import parse_scales, scale_for_region, scale_for_rounding
 from undermap.properties.presets import Preset
@@ -185,7 +185,7 @@ def _metres(scales: list[float]) -> str:
 
 def check_agreement(own: Floats, from_source: Floats, deviations: Floats, source: str | None) -> None:
     """Refuse a source whose vectors, at the samples, are not the ones that the model learnt from."""
-    both = np.isfinite(from_source).all(axis=1) & np.isfinite(own).all(axis=1)
+    both = has_values(from_source) & has_values(own)
     if both.sum() < 3:
         notice(f"{source} hardly overlaps the samples, so it could not be checked against their embeddings.")
         return

@@ -1,6 +1,7 @@
 """A recipe with its sources open: the one path by which samples and map cells get their predictors."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -20,6 +21,10 @@ UNSEEN_CLASS = -1
 _LARGE_DOWNLOAD = 5e9
 
 
+def has_values(rows: Floats) -> Flags:
+    return np.isfinite(np.add.reduce(rows, axis=1))
+
+
 class Values(NamedTuple):
     """One row a place, NaN where missing. A categorical covariate is its position in the recipe's list of classes."""
 
@@ -30,12 +35,8 @@ class Values(NamedTuple):
         return Values(self.embeddings[rows], self.covariates[rows])
 
     @property
-    def has_embedding(self) -> Flags:
-        return np.isfinite(np.add.reduce(self.embeddings, axis=1))
-
-    @property
     def complete(self) -> Flags:
-        return self.has_embedding & np.isfinite(self.covariates).all(axis=1)
+        return has_values(self.embeddings) & has_values(self.covariates)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,12 @@ class Predictors:
     @property
     def raster(self) -> RasterSource | None:
         return next((source for source in self.embedding_sources if isinstance(source, RasterSource)), None)
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files and folders on disk that the sources read."""
+        named = [source.describe().get(key) for source in self.sources for key in ("path", "dem")]
+        return [Path(name) for name in named if isinstance(name, str) and "://" not in name]
 
     @property
     def columns(self) -> list[str]:
@@ -131,7 +138,7 @@ class Predictors:
         if size > _LARGE_DOWNLOAD and not yes:
             raise InputError(
                 f"This would download about {amount}. Add --yes to go ahead, "
-                "or choose a coarser --scale or a smaller --region."
+                "or choose a smaller --region, a coarser --scale, or fewer --covariates from imagery."
             )
         if size:
             notice(f"About {amount} to download.")

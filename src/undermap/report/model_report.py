@@ -93,7 +93,7 @@ def _samples_and_region(built: Built, region: Region) -> Picture:
     lon, lat = np.concatenate([samples.lon, spread.lon]), np.concatenate([samples.lat, spread.lat])
     crs = equal_area_crs(lon, lat)
     x, y = reproject(lon, lat, WGS84, crs)
-    margin = 0.04 * max(np.ptp(x), np.ptp(y), 1.0)
+    margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
     grid = Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 4)
     figure = maps.sample_map(
         grid, (samples.lon, samples.lat), built.model.training.y, target_label(built.model), (spread.lon, spread.lat)

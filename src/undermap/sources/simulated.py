@@ -29,8 +29,8 @@ def write_landscape(folder: Path, seed: int) -> Floats:
     parcels = np.kron(rng.normal(size=(3, _SIDE // _PARCEL, _SIDE // _PARCEL)), np.ones((_PARCEL, _PARCEL)))
     lake, woods = relief < np.quantile(relief, 0.025), (relief + 0.15 * texture) > np.quantile(relief, 0.91)
     seen = np.stack([relief, clay, 0.4 * texture, *(0.6 * parcels), 5.0 * woods], axis=-1)
-    vectors = 6 * rng.normal(size=DIMENSIONS) + seen @ rng.normal(size=(seen.shape[-1], DIMENSIONS))
-    vectors = unit_length((vectors + 0.5 * rng.standard_normal(vectors.shape)).astype(np.float32))
+    signal = 6 * rng.normal(size=DIMENSIONS) + seen @ rng.normal(size=(seen.shape[-1], DIMENSIONS))
+    vectors = unit_length((signal + 0.5 * rng.standard_normal(signal.shape)).astype(np.float32))
     vectors[lake] = np.nan
     elevation = 320 + 14 * relief
     slope = np.hypot(*np.gradient(elevation, 10.0))

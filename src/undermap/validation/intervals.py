@@ -67,7 +67,8 @@ class Spread:
         ]
         design = np.column_stack([np.ones(len(errors)), *ramps])
         n_rising = ramps[0].shape[1] + ramps[1].shape[1]
-        prior, freedom = np.zeros(design.shape[1]), _FREEDOM_WITHOUT_VARIANCE
+        prior: Floats = np.zeros(design.shape[1])
+        freedom = _FREEDOM_WITHOUT_VARIANCE
         if variances is not None:
             # A fold's variances differ from the next one's by its tuning too, which a free mean term would pick up.
             fixed = np.arange(design.shape[1]) > n_rising

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Array, Floats, Ints
 
 
 def scores(observed: Floats, predicted: Floats) -> dict[str, float | None]:
@@ -57,7 +57,7 @@ def clustered_mean(values: Floats, clusters: Ints, level: float = 0.95) -> Diffe
     return Difference(mean, mean - reach, mean + reach, p_value)
 
 
-def signed_rank_p(differences: Floats) -> float:
+def signed_rank_p(differences: Array) -> float:
     """Wilcoxon's exact one-sided p-value that a few dozen differences lie below zero."""
     differences = differences[differences != 0]
     above = int((np.argsort(np.argsort(np.abs(differences))) + 1)[differences > 0].sum())

@@ -52,7 +52,7 @@ def solve(
         residuals = np.abs(whitener.T @ (whitener @ left)) / np.sqrt(whitener.power(2).sum(axis=0))
         found = residuals > outlier_limit(residuals[~outliers])
         # A gross error makes its neighbours look wrong too, but less so.
-        for row in np.flatnonzero(found):
+        for row in np.flatnonzero(found).tolist():
             found[row] = residuals[row] >= residuals[field.neighbours_of(row)].max()
         outliers = outliers | found
         if residuals.max() < np.sqrt(len(y)) / 4:

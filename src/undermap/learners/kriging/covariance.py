@@ -34,7 +34,7 @@ class Covariance:
     def feature_terms(self, sites: Sites) -> list[tuple[float, Floats]]:
         """Each squared-exponential term's variance, and the sites' coordinates in units of its length."""
         terms = [
-            (self.embedding_variance, sites.embeddings, np.float32(self.embedding_length)),
+            (self.embedding_variance, sites.embeddings, np.array([self.embedding_length], dtype=np.float32)),
             (self.covariate_variance, sites.covariates, self.covariate_lengths.astype(np.float32)),
         ]
         return [(variance, values / lengths) for variance, values, lengths in terms if values.shape[1]]

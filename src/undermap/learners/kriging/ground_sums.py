@@ -12,7 +12,7 @@ import numpy as np
 from undermap.core.arrays import Floats, Ints
 
 # A sample is distant when it is this many times as far from a set's centre as the set's corners are.
-_DISTANT = 9.0
+_DISTANT = 16.0
 _LEAF_PLACES = 24
 _DEEPEST = 60
 

@@ -1,0 +1,156 @@
+import json
+from xml.etree import ElementTree
+
+import geopandas
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import shapely
+from affine import Affine
+
+import undermap
+from tests.worlds import ORIGIN, UTM, Landscape, read_layers, survey, write_raster
+from undermap import InputError
+from undermap.model.model import LAYERS
+
+
+def test_the_map_is_right_and_its_files_are_as_promised(mapped):
+    layers, metrics = read_layers(mapped.run / "map.tif"), json.loads((mapped.run / "metrics.json").read_text())
+    assert tuple(layers) == LAYERS
+    assert all(np.array_equal(np.isnan(band), mapped.landscape.codes[0] == -128) for band in layers.values())
+    assert np.nanstd(layers["prediction"] - mapped.landscape.truth) < 0.25 * mapped.landscape.truth.std()
+    assert not ((layers["lower"] > layers["prediction"]) | (layers["prediction"] > layers["upper"])).any()
+    assert (layers["dissimilarity"][mapped.samples["r"], mapped.samples["c"]] == 0).all()
+    cv = pd.read_csv(mapped.run / "cv.csv")
+    assert metrics["validation"]["rmse"] == pytest.approx(np.sqrt(np.mean((cv["prediction"] - cv["observed"]) ** 2)))
+    assert metrics["validation"]["coverage"] == cv["observed"].between(cv["lower"], cv["upper"]).mean()
+    assert metrics["region"]["applicable_share"] == pytest.approx(np.nanmean(layers["applicable"]))
+    assert (metrics["n_samples"], metrics["n_dropped"], metrics["learner"]) == (60, 0, "kriging")
+    assert metrics["embeddings"]["against_interpolation"] == "better"
+    with rasterio.open(mapped.run / "map.tif") as file:
+        assert (file.transform, file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.tags()["statistic"]) == (
+            ORIGIN,
+            "COG",
+            "mean",
+        )
+    stops = [float(item.get("value")) for item in ElementTree.parse(mapped.run / "map.qml").iter("item")]
+    assert [stops[0], stops[-1]] == pytest.approx(np.nanquantile(layers["prediction"], [0.02, 0.98]))
+
+
+def test_points_keep_every_row_and_agree_with_the_map(mapped):
+    points = mapped.landscape.cells(np.array([50, 1, 20, 33]), np.array([3, 1, 70, 33]))
+    table = undermap.predict(mapped.run, points=points, quiet=True).table
+    assert table["status"].tolist() == ["ok", "no embedding at this place", "ok", "ok"]
+    for name, band in read_layers(mapped.run / "map.tif").items():
+        np.testing.assert_allclose(table[name].astype(float), band[points["r"], points["c"]], atol=2e-3)
+    wider = undermap.predict(mapped.run, points=points, level=0.99, quiet=True).table
+    assert (wider["upper"] > table["upper"]).sum() == 3
+
+
+def test_a_bottom_up_raster_gives_the_same_north_up_map(mapped, tmp_path):
+    flipped = write_raster(tmp_path / "up.tif", mapped.landscape.codes[:, ::-1], ORIGIN @ Affine(1, 0, 0, 0, -1, 60))
+    undermap.predict(mapped.run, tmp_path / "map.tif", embeddings=flipped, quiet=True)
+    assert (tmp_path / "map.tif").read_bytes() == (mapped.run / "map.tif").read_bytes()
+
+
+def test_threads_change_no_byte(mapped, tmp_path):
+    undermap.make_map(mapped.samples, "y", tmp_path, embeddings=mapped.raster, threads=3, quiet=True)
+    for name in ("map.tif", "model.undermap", "metrics.json", "cv.csv"):
+        assert (tmp_path / name).read_bytes() == (mapped.run / name).read_bytes()
+
+
+def test_region_mask_resolution_and_like(mapped, tmp_path):
+    region = geopandas.GeoDataFrame(geometry=[shapely.box(450_200, 4_649_500, 450_600, 4_649_800)], crs=UTM)
+    mask = write_raster(tmp_path / "mask.tif", (np.mgrid[:1, :60, :80][2] >= 30).astype(np.uint8))
+    whole = read_layers(mapped.run / "map.tif")["prediction"]
+
+    def prediction(**options):
+        undermap.predict(mapped.run, tmp_path / "map.tif", overwrite=True, quiet=True, **options)
+        return read_layers(tmp_path / "map.tif")["prediction"]
+
+    part = prediction(region=region, mask=mask)
+    assert np.isnan(part[:, :10]).all()
+    np.testing.assert_allclose(part[:, 10:], whole[20:50, 30:60], atol=2e-3)
+    np.testing.assert_allclose(prediction(resolution=50), whole[2::5, 2::5], atol=2e-3)
+    like = write_raster(tmp_path / "like.tif", np.ones((1, 20, 40), np.uint8), ORIGIN @ Affine(3, 0, 0, 0, 3, 0))
+    np.testing.assert_allclose(prediction(like=like)[:, :27], whole[1::3, 1::3], atol=2e-3)
+
+
+def test_a_map_across_the_antimeridian(tmp_path):
+    land = Landscape(transform=Affine(0.01, 0, 179.6, 0, -0.01, -16), crs="EPSG:4326")
+    raster = land.write(tmp_path / "fiji.tif")
+    undermap.make_map(land.samples(40), "y", tmp_path, embeddings=raster, region="179.8,-16.5,-179.7,-16.1", quiet=True)
+    assert np.std(read_layers(tmp_path / "map.tif")["prediction"] - land.truth[10:50, 20:70]) < 0.2 * land.truth.std()
+
+
+def test_covariates_and_classes_from_rasters_reach_the_map(mapped, tmp_path):
+    rng = np.random.default_rng(0)
+    rain, rock = rng.normal(size=(1, 60, 80)).astype(np.float32), rng.choice([10, 20, 30], (1, 60, 80)).astype(np.uint8)
+    rock[0, 0, 40] = 77
+    effect = 2 * rain[0] + 4 * (rock[0] == 20)
+    samples = mapped.landscape.samples(120)
+    samples["y"] += effect[samples["r"], samples["c"]]
+    files = {
+        "covariates": write_raster(tmp_path / "rain.tif", rain),
+        "categorical": write_raster(tmp_path / "rock.tif", rock),
+    }
+    undermap.make_map(samples, "y", tmp_path, embeddings=mapped.raster, quiet=True, **files)
+    layers = read_layers(tmp_path / "map.tif")
+    assert np.nanstd(layers["prediction"] - mapped.landscape.truth - effect) < 0.6
+    assert layers["applicable"][0, 40] == 0, "no sample lies on this rock"
+
+
+def test_a_column_covariate_needs_a_raster_to_be_mapped(mapped, tmp_path):
+    model = undermap.fit(mapped.samples, "y", embeddings=mapped.raster, covariates="c", quiet=True)
+    with pytest.raises(InputError, match=r"c=FILE\.tif"):
+        undermap.predict(model, tmp_path / "map.tif")
+    columns = write_raster(tmp_path / "columns.tif", np.mgrid[:1, :60, :80][2].astype(np.float32))
+    undermap.predict(model, tmp_path / "map.tif", covariates=f"c={columns}", quiet=True)
+    at_points = undermap.predict(model, points=mapped.samples, quiet=True).table
+    on_map = read_layers(tmp_path / "map.tif")["prediction"][mapped.samples["r"], mapped.samples["c"]]
+    np.testing.assert_allclose(on_map, at_points["prediction"], atol=2e-3)
+
+
+def test_a_model_is_never_mapped_from_other_embeddings_than_it_learnt_from(mapped, tmp_path):
+    out, other = tmp_path / "map.tif", Landscape(seed=5).write(tmp_path / "other.tif")
+    own = undermap.fit(mapped.landscape.samples(with_embeddings=True), "y", quiet=True)
+    with pytest.raises(InputError, match="table's own embeddings"):
+        undermap.predict(own, out)
+    for model in (own, mapped.run):
+        with pytest.raises(InputError, match="differ from the samples' own"):
+            undermap.predict(model, out, embeddings=other)
+    coarse = Landscape(transform=ORIGIN @ Affine.scale(100)).write(tmp_path / "coarse.tif")
+    with pytest.raises(InputError, match="its map would be wrong"):
+        undermap.predict(mapped.run, out, embeddings=coarse)
+    assert undermap.predict(own, out, embeddings=mapped.raster, quiet=True).files == [out]
+
+
+def test_map_reads_a_tables_embeddings_afresh(mapped, tmp_path):
+    stale = pd.concat([mapped.samples, survey(60).filter(regex="^A")], axis=1)
+    undermap.make_map(stale, "y", tmp_path, embeddings=mapped.raster, quiet=True)
+    assert (tmp_path / "map.tif").read_bytes() == (mapped.run / "map.tif").read_bytes()
+
+
+def test_a_distant_region_is_calibrated_again():
+    table = survey(200)
+    model = undermap.fit(table, "y", quiet=True).model
+    near, far = (undermap.predict(model, points=survey(100, 1, span=span), quiet=True) for span in (1, 3))
+    assert near.model is model
+    assert far.model.trust.held_out_distance > 3 * model.trust.held_out_distance
+    assert far.to_json()["validation"]["rmse"] > model.metrics["validation"]["rmse"]
+
+
+def test_swapped_coordinates_are_caught_by_the_embeddings(tmp_path):
+    land = Landscape(crs="EPSG:32633")
+    swapped = land.samples().rename(columns={"lon": "lat", "lat": "lon"})
+    with pytest.raises(InputError, match="swapped"):
+        undermap.fit(swapped, "y", embeddings=land.write(tmp_path / "e.tif"))
+
+
+def test_nothing_is_replaced_without_leave_and_an_input_never(mapped):
+    with pytest.raises(InputError, match="--overwrite"):
+        undermap.fit(mapped.samples, "y", mapped.run, embeddings=mapped.raster)
+    for options in ({"embeddings": mapped.raster}, {}):
+        with pytest.raises(InputError, match="also an input"):
+            undermap.predict(mapped.run, mapped.raster, overwrite=True, **options)
