@@ -21,6 +21,7 @@ def signed_out(monkeypatch, tmp_path):
 @pytest.fixture
 def archive_only(monkeypatch):
     monkeypatch.setattr("undermap.api.doctor.SERVICE_CHECKS", {})
+    monkeypatch.setattr("undermap.api.doctor.check_census", lambda: "not tried")
 
 
 def statuses():

@@ -10,6 +10,7 @@ from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError, UndermapError
 from undermap.core.running import in_parallel
 from undermap.sources.archive.checks import check_files, check_mosaic
+from undermap.sources.conus import check_census
 from undermap.sources.covariates import SERVICE_CHECKS
 from undermap.sources.earthengine import check_earth_engine
 from undermap.sources.remote import RESUME_ADVICE
@@ -76,6 +77,7 @@ def doctor() -> Diagnosis:
             _Service(name, check, "It is needed only for the covariates made from it.", optional=True)
             for name, check in SERVICE_CHECKS.items()
         ),
+        _Service("Census outline", check_census, "It is needed only for --region conus.", optional=True),
         _Service("Cache", _check_cache, "Set UNDERMAP_CACHE to a folder with room that you can write to."),
     ]
     return Diagnosis(list(in_parallel(_try, services, threads=len(services))))

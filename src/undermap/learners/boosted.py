@@ -5,6 +5,7 @@ A fitted model needs no XGBoost to predict, and a stored one never reaches XGBoo
 
 import json
 import math
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -68,6 +69,14 @@ class Boosted(RegressorMixin, BaseEstimator):
         blocks = [X[start : start + _ROWS_PER_TASK] for start in range(0, max(len(X), 1), _ROWS_PER_TASK)]
         sums = in_parallel(lambda block: summed_predictions(self.trees_, block), blocks)
         return np.concatenate(list(sums)) + self.offset_
+
+    def pruned(self, n_estimators: int) -> Self:
+        """Without fitting again, the model that fewer rounds give."""
+        if not 1 <= n_estimators <= self.trees_.size:
+            raise ValueError("Boosted trees can be pruned only to fewer rounds.")
+        smaller = copy(self).set_params(n_estimators=n_estimators)
+        smaller.trees_ = self.trees_.first(n_estimators)
+        return smaller
 
     def state(self) -> State:
         fitted = {"n_features": self.n_features_in_, "offset": self.offset_}

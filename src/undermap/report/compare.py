@@ -1,0 +1,148 @@
+"""The findings and the report of ``compare``."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from undermap.analysis.compare.contest import Contest
+from undermap.analysis.compare.features import POSITION
+from undermap.analysis.compare.scoring import REFERENCE
+from undermap.analysis.compare.study import Study
+from undermap.report.diagnostics import observed_against_predicted
+from undermap.report.numbers import amount, number
+from undermap.report.page import COLOURS, Picture, literal, new_figure, write_page
+from undermap.sources.covariates import FAMILIES, credits
+
+HEADINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "rmse_log": "RMSE of log10", "r2_log": "R² of log10"}
+SCHEME_MEANINGS = {
+    "matched": "Held-out samples lie as far from the rest as the region does, so this is the error to expect of a map.",
+    "random": "Held-out samples keep their neighbours, so this is the error close to the samples.",
+    "block": "Square blocks of ground are held out.",
+    "group": "Whole groups are held out, so this is the error in a group that has no samples.",
+}
+
+
+def entry_name(row: Any) -> str:
+    return str(row["features"]) if row["learner"] == REFERENCE else f"{row['learner']} on {row['features']}"
+
+
+def error_of(study: Study, row: Any) -> str:
+    rmse = f"an RMSE of {amount(row['rmse'], study.attached.samples.units)}"
+    return rmse if study.ranked_by == "rmse" else f"{rmse} ({number(row['rmse_log'])} in log10)"
+
+
+def target_label(study: Study) -> str:
+    name, units = str(study.attached.samples.target_name), study.attached.samples.units
+    return f"{name} ({units})" if units and units not in name else name
+
+
+def against_best(study: Study, row: Any) -> str:
+    lower, upper = (row[f"{study.ranked_by}_diff_{end}"] for end in ("lower", "upper"))
+    return "clearly worse" if lower > 0 else "clearly better" if upper < 0 else "not clearly different"
+
+
+def reference_findings(study: Study, rows: pd.DataFrame) -> list[str]:
+    return [
+        f"On the same {row['n']:,} samples, {entry_name(row)} has {error_of(study, row)}: {against_best(study, row)}."
+        for _, row in rows[rows["learner"] == REFERENCE].iterrows()
+    ]
+
+
+def contest_findings(study: Study, contest: Contest) -> list[str]:
+    """A headline, then the points that qualify it."""
+    (scheme, first), *later = contest.table.groupby("scheme", sort=False)
+    best, others = first[first["best"]].iloc[0], first[~first["best"] & (first["learner"] != REFERENCE)]
+    found = [f"With {scheme} folds the best is {entry_name(best)}, with {error_of(study, best)}."]
+    if not contest.has_skill:
+        simplest = "the average of the samples" if study.training.sites.depth is None else "depth alone"
+        found.insert(0, f"Nothing here clearly beats {simplest}, so the ranking shows no skill.")
+    if study.area != "all":
+        found.append(f"Only the {best['n']:,} samples in {study.area} are scored. All of the samples are learnt from.")
+    if not others.empty:
+        tied = [entry_name(row) for _, row in others.iterrows() if against_best(study, row) != "clearly worse"]
+        listed = "; ".join(tied) if len(tied) <= 4 else f"{len(tied)} of the {len(others)} others"
+        found.append(f"Not clearly worse: {listed}." if tied else "Every other entry is clearly worse.")
+    for _, row in others[others["features"] == POSITION].iterrows():
+        found.append(f"Kriging on position alone has {error_of(study, row)}: {against_best(study, row)}.")
+    for name, rows in later:
+        own = rows[rows["best"]].iloc[0]
+        found.append(f"With {name} folds the best is {entry_name(own)}, with {error_of(study, own)}.")
+    return [*found, *reference_findings(study, first), *study.notes]
+
+
+def write_contest_report(path: Path, study: Study, contest: Contest) -> None:
+    parts = [
+        {
+            "title": f"{str(scheme).capitalize()} folds",
+            "text": SCHEME_MEANINGS[str(scheme)],
+            "table": _ranking(study, rows),
+            "pictures": [differences_picture(study, rows)],
+        }
+        for scheme, rows in contest.table.groupby("scheme", sort=False)
+    ]
+    observed, predicted = study.training.y[study.scored], contest.best_predictions[study.scored]
+    scatter = observed_against_predicted(observed, predicted, target_label(study), logarithmic=observed.min() > 0)
+    parts[0]["pictures"].append(Picture(scatter, "The best entry", "Each sample as predicted while it was held out."))
+    methods = (
+        "Every entry had the same rows and, within a scheme, the same folds. Rows at one position stayed in one fold. "
+        "The transform, kriging's covariance and the linear model's ridge penalty were chosen again in each fold; the "
+        "other learners kept their default settings. Kriging always uses position too; the others never do."
+    )
+    findings = contest_findings(study, contest)
+    write_comparison(path, study, findings, parts, methods, tone="" if contest.has_skill else "bad")
+
+
+def write_comparison(
+    path: Path, study: Study, findings: list[str], parts: list[dict[str, Any]], methods: str, tone: str = ""
+) -> None:
+    samples, recipe = study.attached.samples, study.attached.predictors.recipe
+    years = [] if samples.year is None else np.unique(samples.year).tolist()
+    built_in = [source for source in recipe.covariate_sources if source["kind"] in FAMILIES]
+    write_page(
+        path,
+        "compare.html",
+        samples=samples,
+        recipe=recipe,
+        region=study.region.label,
+        seed=study.method.seed,
+        findings=findings,
+        tone=tone,
+        sections=parts,
+        reasons=samples.dropped_rows()["reason"].value_counts().head(20).rename("rows").reset_index(),
+        methods=methods,
+        credits=[text for source in built_in for text in credits(source["names"], dem=source.get("dem"), years=years)],
+    )
+
+
+def differences_picture(study: Study, rows: pd.DataFrame) -> Picture:
+    caption = "Bars are 95% intervals. An entry whose bar reaches zero cannot be told from the best."
+    return Picture(_differences(rows.sort_values(study.ranked_by), study.ranked_by), "Gap to the best", caption)
+
+
+def _ranking(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
+    ranked, gap = rows.sort_values(study.ranked_by, kind="stable"), f"{study.ranked_by}_diff"
+    gaps = [
+        "best" if row["best"] else "{} ({} to {})".format(*(number(row[gap + e], 2) for e in ("", "_lower", "_upper")))
+        for _, row in ranked.iterrows()
+    ]
+    table = ranked[["features", "learner", *HEADINGS]].dropna(axis=1, how="all")
+    table = table.rename(columns=HEADINGS | {"features": "Features", "learner": "Learner"})
+    return table.assign(**{f"{HEADINGS[study.ranked_by]} above the best (95% interval)": gaps})
+
+
+def _differences(rows: pd.DataFrame, metric: str) -> Figure:
+    figure = new_figure(6.4, 0.9 + 0.27 * len(rows))
+    axes, places = figure.add_subplot(), np.arange(len(rows))
+    gap, lower, upper = (rows[f"{metric}_diff{end}"] for end in ("", "_lower", "_upper"))
+    colours = np.where(rows["learner"] == REFERENCE, COLOURS[1], np.where(lower > 0, COLOURS[-1], COLOURS[0]))
+    axes.axvline(0, color="#c5ccd3", linewidth=1)
+    axes.hlines(places, lower, upper, colors=colours.tolist(), linewidth=2)
+    axes.scatter(gap, places, c=colours, zorder=3)
+    axes.set_yticks(places, [literal(entry_name(row)[:48]) for _, row in rows.iterrows()], fontsize=9)
+    axes.set(xlabel=f"{HEADINGS[metric]} above the best", ylim=(len(rows) - 0.4, -0.6))
+    axes.locator_params("x", nbins=5)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
