@@ -10,6 +10,7 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,15 @@ THREADS = 32
 
 
 def undermap_reader(job):
-    for on_first_use in ("numba", "pandas", "undermap.sources.archive.mosaic"):
+    for on_first_use in ("pandas", "undermap.sources.archive.mosaic"):
         import_module(on_first_use)
     from undermap.geo.grid import Grid
     from undermap.sources.archive import ArchiveSource
+    from undermap.sources.squares import add_squares
+
+    if "bounds" in job:
+        # Numba starts as part of the imports: a map needs it for the model in any case.
+        add_squares(np.zeros((1, 200, 200), np.int8), *np.full((4, 1), 100.0), np.zeros((1, 1)), np.zeros(1))
 
     def read():
         source = ArchiveSource(job["root"], job["scale"])
@@ -64,13 +70,16 @@ def rasterio_reader(job):
     }
     level = {"overview_level": job["level"] - 1} if job["level"] else {}
 
-    def read_window(task):
+    # GDAL fetches the bands of a full block one after another, so they are shared among threads.
+    band_groups = [group.tolist() for group in np.split(np.arange(1, 65), 1 if job["level"] else 4)]
+
+    def read_window(task, bands):
         with rasterio.Env(**settings), rasterio.open(f"{job['root']}/{task['path']}", **level) as file:
-            finish(job, task, file.read(window=tuple(task["window"])))
+            finish(job, task, file.read(bands, window=tuple(task["window"])))
 
     def read():
         with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(read_window, job["windows"]))
+            list(pool.map(lambda pair: read_window(*pair), product(job["windows"], band_groups)))
 
     return read
 

@@ -1,7 +1,8 @@
 """Reading the archive
 
 A replica with the official layout and full-sized files of real pixels, on loopback with 50 ms added to each request.
-Its server shares the machine. Each reader is a fresh process with an empty cache, timed after its imports.
+Its server shares the machine. Each reader is a fresh process with an empty cache, timed after its imports
+(for the map, Numba's start-up counts as one).
 
 undermap reads the index, finds the files, averages and fills its cache. The peers are handed each block's window, on
 32 threads. They read and decode it, and for the map warp it with GDAL's average; they skip the points' means and the
@@ -71,7 +72,7 @@ def measure(server, python, reader, job, times=1):
 
 def cases():
     """A title, the scale, the places (or a grid), and one in how many the peers read."""
-    generator, count, side = np.random.default_rng(0), *((100, 150e3) if QUICK else (1000, 400e3))
+    generator, count, side = np.random.default_rng(0), *((100, 150e3) if QUICK else (1000, 650e3))
 
     def points(*box):
         return generator.uniform(box[:2], box[2:], (count, 2)).T
