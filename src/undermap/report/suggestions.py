@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats
 from undermap.geo.globe import WGS84, equal_area_crs, reproject
@@ -15,12 +17,13 @@ from undermap.report.maps import Points, draw_samples, map_axes
 from undermap.report.page import COLOURS, literal
 
 _MOST_NUMBERED = 60
+_BLUES = LinearSegmentedColormap.from_list("errors", ["#dbe9f6", "#5aa0d0", "#08306b"])
 
 
 def suggestion_figure(
     table: pd.DataFrame, places: Points, region: Points, errors: Floats | None, model: Model | None
 ) -> Figure:
-    """``places`` by rank, over dots that stand for the region, coloured by the map's expected ``errors``."""
+    """``places`` by rank, over the region, which is coloured by the map's expected ``errors``."""
     grid = _frame(*np.hstack([places, region]))
     figure, axes = map_axes(grid)
     if "expected_gain" in table:
@@ -28,21 +31,22 @@ def suggestion_figure(
         left, right = figure.add_gridspec(1, 2, width_ratios=(5, 4))
         axes.set_subplotspec(left)
         _draw_gains(figure.add_subplot(right), table["expected_gain"].to_numpy(), has_model=model is not None)
-    dots, size = grid.to_cells(*region)[::-1], 45 if len(region[0]) > 1000 else 90
+    shown = _filled(grid, region, np.ones(len(region[0])) if errors is None else errors)
+    placing = {"extent": (0, grid.width, grid.height, 0), "aspect": axes.get_aspect(), "interpolation": "nearest"}
     if model is None or errors is None:
-        axes.scatter(*dots, s=size, color="#dde2e7", linewidths=0)
+        axes.imshow(shown, cmap=ListedColormap(["#dde2e7"]), **placing)
     else:
         low, high = colour_range(errors)
-        shades = axes.scatter(*dots, c=errors, s=size, cmap="Blues", vmin=low - 0.2 * (high - low), vmax=high, lw=0)
+        shades = axes.imshow(shown, cmap=_BLUES, vmin=low, vmax=high, **placing)
         units = f" ({model.quantity.units})" if model.quantity.units else ""
         label = literal(f"Expected error of {model.quantity.name} today{units}. White dots are the samples so far")
         figure.colorbar(shades, ax=axes, location="bottom", extend="both", aspect=32, pad=0.02).set_label(label, size=9)
         draw_samples(axes, grid, model.sample_positions)
     rows, columns = grid.to_cells(*places)
     numbered = len(table) <= _MOST_NUMBERED
-    axes.scatter(columns, rows, s=125 if numbered else 22, color=COLOURS[1], edgecolors="black", lw=0.6, zorder=3)
+    axes.scatter(columns, rows, s=125 if numbered else 22, color=COLOURS[1], edgecolors="black", lw=0.6, zorder=6)
     for rank, (row, column) in enumerate(zip(rows, columns, strict=True) if numbered else (), 1):
-        axes.text(column, row, str(rank), ha="center", va="center_baseline", size=7, zorder=4)
+        axes.text(column, row, str(rank), ha="center", va="center_baseline", size=7, zorder=7)
     simulated = " (simulated)" if model and model.metrics.get("simulated") else ""
     axes.set_title(f"{len(table):,} place(s) to sample{simulated}", size=11)
     return figure
@@ -53,6 +57,14 @@ def _frame(lon: Floats, lat: Floats) -> Grid:
     x, y = reproject(lon, lat, WGS84, crs)
     margin = max(0.04 * max(np.ptp(x), np.ptp(y)), 20.0)
     return Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 10)
+
+
+def _filled(grid: Grid, region: Points, values: Floats) -> Floats:
+    """Each cell takes the value of the nearest place, if that is about as near as places are to each other."""
+    tree = KDTree(np.column_stack(grid.to_cells(*region)))
+    reach = np.clip(3 * np.median(tree.query(tree.data, k=2)[0][:, 1]), 2, 8)
+    cells = np.moveaxis(np.indices((grid.height, grid.width)), 0, -1) + 0.5
+    return np.append(values, np.nan)[tree.query(cells, distance_upper_bound=reach)[1]]
 
 
 def _draw_gains(axes: Axes, gains: Floats, *, has_model: bool) -> None:
