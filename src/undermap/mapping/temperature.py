@@ -1,6 +1,6 @@
 """Maps of temperature at depth, with the geothermal gradient and the depth at which a temperature is reached."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,10 +55,13 @@ class TemperatureLayers:
 
     def compute(self, model: Model, values: Values, xyz: Floats) -> list[list[Floats]]:
         bottom = gradient_depth(model)
-        depths = sorted({0.0, bottom, *self.layers.depths, *(_rungs(model) if self.isotherms else ())})
+        depths = sorted({bottom, *self.layers.depths, *(_rungs(model) if self.isotherms else ())})
         predictions = model.predict_depths(values, xyz, [np.full(len(xyz), depth) for depth in depths])
         at = {depth: found.layers(self.layers.level) for depth, found in zip(depths, predictions, strict=True)}
-        gradient = [(at[bottom][name] - at[0.0]["prediction"]) * (1000 / bottom) for name in _BOUNDED]
+        # The surface is the climate's. The prediction there keeps part of the anomaly below, and would flatten the map.
+        zeros = np.zeros(len(xyz))
+        surface = model.estimator.target.quantile(zeros, replace(predictions[0].sites, depth=zeros))
+        gradient = [(at[bottom][name] - surface) * (1000 / bottom) for name in _BOUNDED]
         files = [*(list(at[depth].values()) for depth in self.layers.depths), [*gradient, at[bottom]["applicable"]]]
         for degrees in self.isotherms:
             # The warm bound reaches a temperature first, so it gives the shallow bound of the depth.
@@ -73,8 +76,7 @@ class TemperatureLayers:
 
 def gradient_depth(model: Model) -> float:
     """The gradient is the mean from the surface to about the median reading, where temperature is best known."""
-    depths = _sampled_depths(model)
-    return max(float(f"{np.median(depths):.2g}"), 1.0)
+    return max(float(f"{np.median(_sampled_depths(model)):.2g}"), 1.0)
 
 
 def first_crossing(depths: Floats, profiles: Floats, degrees: float) -> Floats:
@@ -91,7 +93,7 @@ def _rungs(model: Model) -> list[float]:
     """Depths between which a profile is nearly straight. It bends at the top, and straightens below the wells."""
     deepest = float(_sampled_depths(model).max())
     among_readings = np.linspace(gradient_depth(model), deepest, 4)[1:].tolist()
-    rungs = (model.estimator.target.shallowest, *among_readings, 1.5 * deepest, DEEPEST_SOUGHT)
+    rungs = (0.0, model.estimator.target.shallowest, *among_readings, 1.5 * deepest, DEEPEST_SOUGHT)
     return [max(depth, 0.0) for depth in rungs]
 
 
