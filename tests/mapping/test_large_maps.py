@@ -38,21 +38,25 @@ def country(data, tmp_path_factory):
         yield SimpleNamespace(server=server, run=folder / "run", arguments=arguments, map=folder / "run" / "map.tif")
 
 
-def wait_for_tiles(folder, process, count=2):
+def finished_tiles(folder):
+    return len(list(folder.glob(".unfinished-*/*.tile")))
+
+
+def wait_for_tiles(folder, process):
     deadline = time.monotonic() + 120
-    while len(list(folder.glob(".unfinished-*/*.tile"))) < count:
+    while finished_tiles(folder) < 2:
         assert process.poll() is None, "the run ended before it could be interrupted"
         assert time.monotonic() < deadline
         time.sleep(0.01)
 
 
 @pytest.fixture
-def slow_start(country, monkeypatch):
-    """Start the map in another process. The eastern files are held back, so that it cannot finish yet."""
+def slow_start(country, monkeypatch, tmp_path):
+    """Start the map in another process. Once it has two tiles the server stalls, so that it cannot finish yet."""
     route, held = country.server.route, [True]
 
     def holding(request):
-        while held[0] and "/16N/" in request.path:
+        while held[0] and finished_tiles(tmp_path) >= 2:
             time.sleep(0.02)
         return route(request)
 
@@ -102,7 +106,7 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes_to_the_same_bytes(coun
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(country, slow_start, tmp_path):
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50
     ) as cluster:
         process, release = slow_start(tmp_path / "map.tif", "--scheduler", cluster.scheduler_address)
         os.kill(cluster.workers[0].pid, 9)

@@ -26,8 +26,8 @@ class DemoResult(MapResult):
 
     def summary(self) -> str:
         return (
-            f"{super().summary()}\nAgainst the simulated truth, the map's RMSE is {number(self.true_rmse)} % where it is "
-            f"applicable and {number(self.true_rmse_outside)} % where it is not."
+            f"{super().summary()}\nAgainst the simulated truth, the map's RMSE is {number(self.true_rmse)} % "
+            f"where it is applicable and {number(self.true_rmse_outside)} % where it is not."
         )
 
     def to_json(self) -> State:

@@ -34,7 +34,7 @@ def open_for_region(model: Model, options: Options, region: Any = None) -> tuple
     area, year = options[AreaOptions], options[TableOptions].year
     if year is not None and fixed_year(year) is None:
         raise InputError(f"A map has one year, so --year must be a number such as 2024, not {year!r}.")
-    predictors = _checked_predictors(model, options)
+    predictors = checked_predictors(model, options)
     predictors.require_mappable()
     wanted = area.region if region is None else region
     opened = open_region(wanted, area.mask, raster=predictors.raster, around=model.sample_positions)
@@ -61,7 +61,7 @@ def open_for_points(
         predictors = reopen(model.recipe, options[PredictorOptions], embeddings=False)
         _check_own_embeddings(model, samples)
     else:
-        predictors = _checked_predictors(model, options)
+        predictors = checked_predictors(model, options)
     predictors.confirm_download(samples, yes=options[RunOptions].yes)
     attached = attach(samples, predictors, learning=False)
     if not len(kept := attached.samples):
@@ -86,7 +86,7 @@ def _read_points(
     return samples if read_depth else replace(samples, depth=None)
 
 
-def _checked_predictors(model: Model, options: Options) -> Predictors:
+def checked_predictors(model: Model, options: Options) -> Predictors:
     year = fixed_year(options[TableOptions].year)
     predictors = reopen(model.recipe, options[PredictorOptions], year=year)
     given = options[PredictorOptions].embeddings

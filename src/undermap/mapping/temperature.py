@@ -12,6 +12,8 @@ from undermap.model.model import Model
 from undermap.model.predictors import Values
 
 DEEPEST_SOUGHT = 15_000.0  # metres
+# Over fewer metres, doubt about the surface temperature would swamp a gradient.
+_SHALLOWEST_GRADIENT = 300.0
 _MOST_ISOTHERMS = 20
 _HOTTEST = 600.0  # °C
 _BOUNDED = ("prediction", "lower", "upper")
@@ -76,7 +78,8 @@ class TemperatureLayers:
 
 def gradient_depth(model: Model) -> float:
     """The gradient is the mean from the surface to about the median reading, where temperature is best known."""
-    return max(float(f"{np.median(_sampled_depths(model)):.2g}"), 1.0)
+    depths = _sampled_depths(model)
+    return float(f"{np.median(depths[depths >= min(_SHALLOWEST_GRADIENT, depths.max())]):.2g}")
 
 
 def first_crossing(depths: Floats, profiles: Floats, degrees: float) -> Floats:

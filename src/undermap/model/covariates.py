@@ -1,18 +1,20 @@
 """From the names in ``--covariates`` and ``--categorical`` to columns and sources."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from undermap.core.arrays import State
 from undermap.core.errors import InputError
 from undermap.core.options import as_list
 from undermap.model.recipe import PredictorOptions, Recipe
-from undermap.samples.samples import Samples
 from undermap.sources import covariates as builtin
 from undermap.sources.raster_file import RASTER_SUFFIXES
 from undermap.sources.rasters import RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
+
+if TYPE_CHECKING:
+    from undermap.samples.samples import Samples
 
 
 class Covariates(NamedTuple):
@@ -22,7 +24,7 @@ class Covariates(NamedTuple):
 
 
 def choose_covariates(
-    samples: Samples, options: PredictorOptions, defaults: tuple[str, ...], *, scale: float | None, for_map: bool
+    samples: "Samples", options: PredictorOptions, defaults: tuple[str, ...], *, scale: float | None, for_map: bool
 ) -> Covariates:
     """A column wins over a built-in covariate of its name, unless a map needs it where there is no row."""
     from undermap.samples.columns import find_column
@@ -84,7 +86,7 @@ def _reopen(source: State, options: PredictorOptions) -> Source:
     return RasterSource(path, source["content"], source["scale"], source["name"])
 
 
-def _check_column(samples: Samples, column: str, *, for_map: bool) -> None:
+def _check_column(samples: "Samples", column: str, *, for_map: bool) -> None:
     if column == samples.target_name:
         raise InputError(f"{column!r} is the target, so it cannot also be a predictor. Take it out of --covariates.")
     if for_map:
@@ -101,7 +103,7 @@ def _parts(item: str) -> tuple[str | None, Path, str | None]:
     return (name, Path(file), field) if Path(file).suffix.lower() in VECTOR_SUFFIXES else (name, Path(path), None)
 
 
-def _open_file(item: str, *, classes: bool, scale: float | None, samples: Samples | None = None) -> Source:
+def _open_file(item: str, *, classes: bool, scale: float | None, samples: "Samples | None" = None) -> Source:
     name, path, field = _parts(item)
     if path.suffix.lower() in VECTOR_SUFFIXES:
         if not classes:

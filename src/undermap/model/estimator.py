@@ -90,7 +90,7 @@ class EstimatorFit(NamedTuple):
 
 def fit_estimator(training: Training, method: Method) -> EstimatorFit:
     # A row pasted twice is no evidence that the measurement has no noise.
-    distinct, copy_of = _distinct_rows(training)
+    distinct, copy_of = distinct_rows(training)
     training = training if len(distinct) == len(training.y) else training.take(distinct)
     sites = training.sites
     target = TargetScale.fit(training.y, sites, method.transform, from_surface=method.from_surface)
@@ -106,7 +106,7 @@ def fit_estimator(training: Training, method: Method) -> EstimatorFit:
     return EstimatorFit(Estimator(target, regressor), np.zeros(len(copy_of), dtype=bool), None)
 
 
-def _distinct_rows(training: Training) -> tuple[Ints, Ints]:
+def distinct_rows(training: Training) -> tuple[Ints, Ints]:
     """The first of each set of identical rows, in order, and which of those each row repeats."""
     sites = training.sites
     keys = np.column_stack([place_numbers(sites.xyz), training.y, sites.features.sum(axis=1, dtype=np.float64)])

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from undermap.core.arrays import Floats
-from undermap.geo.globe import WGS84, reproject, to_xyz
+from undermap.geo.globe import WGS84, equal_area_crs, reproject, to_xyz
 from undermap.geo.grid import Grid
 from undermap.mapping.style import colour_range
 from undermap.report.numbers import distance
@@ -18,6 +18,13 @@ from undermap.report.page import literal, new_figure
 
 Points = tuple[Floats, Floats]
 _MOST_DRAWN = 4000
+
+
+def grid_around(lon: Floats, lat: Floats) -> Grid:
+    crs = equal_area_crs(lon, lat)
+    x, y = reproject(lon, lat, WGS84, crs)
+    margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
+    return Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 4)
 
 
 def map_axes(grid: Grid) -> tuple[Figure, Axes]:

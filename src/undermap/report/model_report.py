@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import State
-from undermap.geo.globe import WGS84, equal_area_crs, reproject
-from undermap.geo.grid import Grid
 from undermap.geo.region import Region
 from undermap.mapping.writing import Preview
 from undermap.model.building import Built
@@ -91,10 +89,7 @@ def _maps(built: Built, preview: Preview) -> list[Picture]:
 def _samples_and_region(built: Built, region: Region) -> Picture:
     samples, spread = built.samples, region.spread
     lon, lat = np.concatenate([samples.lon, spread.lon]), np.concatenate([samples.lat, spread.lat])
-    crs = equal_area_crs(lon, lat)
-    x, y = reproject(lon, lat, WGS84, crs)
-    margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
-    grid = Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 4)
+    grid = maps.grid_around(lon, lat)
     figure = maps.sample_map(
         grid, (samples.lon, samples.lat), built.model.training.y, target_label(built.model), (spread.lon, spread.lat)
     )

@@ -41,7 +41,8 @@ def verdict(metrics: State) -> Verdict:
             "what random cross-validation reports, and it does not hold for the whole region."
         )
     points.append(
-        f"Intervals meant to hold {metrics['level']:.0%} of measurements held {validation['coverage']:.0%} of the unseen ones."
+        f"Intervals meant to hold {metrics['level']:.0%} of measurements held {validation['coverage']:.0%} of the "
+        "unseen ones."
     )
     share = region.get("applicable_share")
     points += _outside_by_depth(region) or [_outside(share, "of the region")]

@@ -20,6 +20,8 @@ from undermap.learners.sites import Sites
 
 _ROWS_AT_ONCE = 4096
 _IGNORED_NOISE = 1e8
+# The cost is the rows times the square of the inducing points, which only the embedding term needs many of.
+_FEWEST_INDUCING, _MOST_INDUCING, _PRODUCT_BUDGET = 512, 1600, 2.5e10
 
 
 def solve(
@@ -29,7 +31,8 @@ def solve(
     # In this order, neighbours on the ground are close in memory too.
     order = KDTree(sites.xyz, leafsize=64).indices
     sites, y, known_noise, outliers = sites.take(order), y[order], known_noise[order], suspects[order]
-    count = int(min(np.clip(np.sqrt(4e10 / len(y)), 512, 1600), len(y) // 2))
+    most = _MOST_INDUCING if sites.n_embedding else _FEWEST_INDUCING
+    count = int(min(np.clip(np.sqrt(_PRODUCT_BUDGET / len(y)), _FEWEST_INDUCING, most), len(y) // 2))
     inducing = sites.take(np.linspace(0, len(y) - 1, count).astype(int))
     prior = covariance.between(inducing, inducing, lower_only=True) + NOISE_FLOOR * np.eye(count)
     field = _local_part(covariance, sites, inducing, known_noise, rng)
@@ -44,7 +47,9 @@ def solve(
             rows = slice(start, start + _ROWS_AT_ONCE)
             part = whitener[rows]
             used = np.unique(part.indices)
-            basis = part[:, used] @ covariance.between(sites.take(used), inducing)
+            basis = part[:, used].astype(np.float32) @ covariance.between(sites.take(used), inducing, dtype=np.float32)
+            # Squaring the basis squares its condition number too, which float32 could not bear.
+            basis = basis.astype(np.float64)
             information += basis.T @ basis
             pull += white_y[rows] @ basis
         broad = Expansion(covariance, inducing, cho_solve((lapack.cholesky(information).T, False), pull))

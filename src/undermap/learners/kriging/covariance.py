@@ -39,9 +39,9 @@ class Covariance:
         ]
         return [(variance, values / lengths) for variance, values, lengths in terms if values.shape[1]]
 
-    def between(self, first: Sites, second: Sites, *, lower_only: bool = False) -> Floats:
+    def between(self, first: Sites, second: Sites, *, lower_only: bool = False, dtype: type = np.float64) -> Floats:
         """Without noise. With ``lower_only`` the two are the same sites, and the upper triangle is zero."""
-        result = np.zeros((len(first), len(second)))
+        result: Floats = np.zeros((len(first), len(second)), dtype=dtype)
         terms = [
             (variance, _left_factor(ours, variance), _right_factor(theirs))
             for (variance, ours), (_, theirs) in zip(self.feature_terms(first), self.feature_terms(second), strict=True)
@@ -52,7 +52,7 @@ class Covariance:
             block = self.ground_terms(cdist(first.xyz[rows], second.xyz[columns]).astype(np.float32))
             for _, left, right in terms:
                 block += decay(left[rows] @ right[columns].T)
-            np.add(block, MEAN_VARIANCE, out=result[rows, columns], dtype=np.float64)
+            np.add(block, MEAN_VARIANCE, out=result[rows, columns], dtype=dtype)
             if lower_only:
                 result[rows, rows] = np.tril(result[rows, rows])
         return result

@@ -8,19 +8,26 @@ from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
 from undermap.learners.sites import Sites
 
+_STRIP = 512
+
 
 class Conditioned:
     """The process given measurements at ``sites``. Its variances need no measured value."""
 
-    def __init__(self, covariance: Covariance, sites: Sites, known_noise: Floats | float = 0.0) -> None:
+    def __init__(
+        self, covariance: Covariance, sites: Sites, known_noise: Floats | float = 0.0, dtype: type = np.float64
+    ) -> None:
         self.covariance, self.sites = covariance, sites
-        matrix = covariance.between(sites, sites, lower_only=True)
+        matrix = covariance.between(sites, sites, lower_only=True, dtype=dtype)
         matrix[np.diag_indices(len(sites))] += covariance.noise + known_noise
         self.whitener = lapack.invert_triangle(lapack.cholesky(matrix))
 
     def explained(self, places: Sites) -> Floats:
         """One row a place. The product of two rows is the part of their covariance that the samples remove."""
-        return self.covariance.between(places, self.sites) @ self.whitener.T
+        cross = self.covariance.between(places, self.sites, dtype=self.whitener.dtype.type)
+        # In strips, so that the whitener's empty triangle is skipped.
+        strips = [slice(start, start + _STRIP) for start in range(0, len(self.sites), _STRIP)]
+        return np.hstack([cross[:, : strip.stop] @ self.whitener[strip, : strip.stop].T for strip in strips])
 
     def variance(self, places: Sites) -> Floats:
         """Of a new measurement, noise included."""
@@ -29,7 +36,7 @@ class Conditioned:
 
     def weights(self, y: Floats, suspects: Flags) -> tuple[Floats, Flags]:
         """The kriging weights, and the outliers (``suspects`` among them), whose weights are zero."""
-        weights = (self.whitener @ y) @ self.whitener
+        weights = ((self.whitener @ y.astype(self.whitener.dtype)) @ self.whitener).astype(np.float64)
         precisions = np.einsum("ij,ij->j", self.whitener, self.whitener)
         outliers = np.zeros(len(y), dtype=bool)
         removed = np.empty((0, len(y)))

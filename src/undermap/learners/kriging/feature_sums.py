@@ -7,7 +7,7 @@ from undermap.core.arrays import Floats
 
 _PLACES_AT_ONCE = 512
 _SAMPLES_AT_ONCE = 256
-_LOG2_E = 1.4426950408889634
+LOG2_E = 1.4426950408889634
 
 
 def gaussian_sums(
@@ -19,7 +19,7 @@ def gaussian_sums(
     """
     used, rest = _with_norms(samples[:, :n_used]), _with_norms(samples[:, n_used:])
     has_rest = samples.shape[1] > n_used
-    narrow_weights, rate = weights.astype(np.float32), np.float32(_LOG2_E / length**2)
+    narrow_weights, rate = weights.astype(np.float32), np.float32(LOG2_E / length**2)
     sums, nearest = np.zeros(len(places)), np.full(len(places), -np.inf, dtype=np.float32)
     buffer = np.empty((2, _SAMPLES_AT_ONCE * _PLACES_AT_ONCE), dtype=np.float32)
     for start in range(0, len(places), _PLACES_AT_ONCE):

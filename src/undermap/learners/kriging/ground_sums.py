@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from undermap.core.arrays import Floats, Ints
+from undermap.learners.kriging.feature_sums import LOG2_E, power_of_two
 
 # A sample is distant when it is this many times as far from a set's centre as the set's corners are.
 _DISTANT = 16.0
@@ -107,8 +108,13 @@ def _descend(
                 distance = math.sqrt(dx * dx + dy * dy + dz * dz)
                 least = min(least, distance)
                 for term in range(len(rates)):
-                    total += weights[s] * variances[term] * math.exp(-min(distance * rates[term], 40.0))
+                    total += weights[s] * variances[term] * _decay(distance * rates[term])
             sums[order[i]], nearest[order[i]] = total, least
+
+
+@numba.njit(inline="always")
+def _decay(exponent: float) -> float:
+    return np.float64(power_of_two(np.float32(-LOG2_E * exponent)))
 
 
 # A polynomial is its value, gradient (x, y, z) and Hessian (xx, yy, zz, xy, xz, yz) at its centre, then that centre.
@@ -136,7 +142,7 @@ def _add_distant(
 ) -> None:
     slope = bend = 0.0
     for term in range(len(rates)):
-        value = weight * variances[term] * math.exp(-min(distance * rates[term], 40.0))
+        value = weight * variances[term] * _decay(distance * rates[term])
         p[0] += value
         slope -= value * rates[term]
         bend += value * rates[term] * rates[term]

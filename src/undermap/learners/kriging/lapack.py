@@ -1,6 +1,6 @@
 """In-place LAPACK calls that release the GIL, which SciPy's wrappers hold: folds could not run side by side.
 
-Every matrix is a C-ordered float64 array of which the lower triangle counts.
+Every matrix is a C-ordered float32 or float64 array of which the lower triangle counts.
 """
 
 import ctypes
@@ -20,7 +20,8 @@ def _routine(name: str, n_arguments: int) -> Any:
 
 
 def _call(name: str, matrix: Floats, *flags: bytes) -> Floats:
-    assert matrix.dtype == np.float64 and matrix.flags.c_contiguous and matrix.shape[0] == matrix.shape[1]
+    name = {"f": "s", "d": "d"}[matrix.dtype.char] + name
+    assert matrix.flags.c_contiguous and matrix.shape[0] == matrix.shape[1]
     size, status = ctypes.byref(ctypes.c_int(len(matrix))), ctypes.c_int()
     # Fortran sees the transpose, hence the upper triangle.
     arguments = (b"U", *flags, size, matrix.ctypes.data, size, ctypes.byref(status))
@@ -30,13 +31,18 @@ def _call(name: str, matrix: Floats, *flags: bytes) -> Floats:
     return matrix
 
 
+def enough_precision(noise: float, signal_variance: float) -> type[np.floating]:
+    """float32 is twice as fast, and as good unless there is so little noise that the matrix is nearly singular."""
+    return np.float32 if noise > 0.004 * signal_variance else np.float64
+
+
 def cholesky(matrix: Floats) -> Floats:
-    return _call("dpotrf", matrix)
+    return _call("potrf", matrix)
 
 
 def invert_triangle(factor: Floats) -> Floats:
-    return _call("dtrtri", factor, b"N")
+    return _call("trtri", factor, b"N")
 
 
 def invert_from_cholesky(factor: Floats) -> Floats:
-    return _call("dpotri", factor)
+    return _call("potri", factor)

@@ -1,6 +1,5 @@
 """Kriging from a few neighbours on the ground: the fine detail of a model too large to solve exactly."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, Ints
-from undermap.learners.kriging.feature_sums import power_of_two
+from undermap.learners.kriging.feature_sums import LOG2_E, power_of_two
 
 NEIGHBOURS = 24
 _PLACES_AT_ONCE = 32_768
@@ -58,7 +57,7 @@ class LocalField:
 
     def _regress(self, places: Floats, neighbours: Ints) -> tuple[Floats, Floats]:
         coefficients, explained = np.empty(neighbours.shape, dtype=np.float32), np.empty(len(places))
-        rates = (-math.log2(math.e) / self.ranges).astype(np.float32)
+        rates = (-LOG2_E / self.ranges).astype(np.float32)
         count = neighbours.shape[1]
         _regress(
             np.ascontiguousarray(places),

@@ -9,6 +9,7 @@ from undermap.geo.globe import EARTH_RADIUS
 from undermap.learners.kriging import approximate
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Evaluation, Expansion
+from undermap.learners.kriging.lapack import enough_precision
 from undermap.learners.kriging.local import LocalField
 from undermap.learners.kriging.outliers import outlier_limit
 from undermap.learners.kriging.tuning import tune, tuning_rows
@@ -92,7 +93,9 @@ def fit_process(
     if len(y) > exact_rows:
         expansion, local, outliers = approximate.solve(covariance, sites, standard, known_noise, suspects, rng)
         return ProcessFit(Process(centre, scale, axis, expansion, local), outliers, None)
-    conditioned = Conditioned(covariance, sites, known_noise)
+    conditioned = Conditioned(
+        covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance)
+    )
     weights, outliers = conditioned.weights(standard, suspects)
     return ProcessFit(Process(centre, scale, axis, Expansion(covariance, sites, weights)), outliers, conditioned)
 

@@ -123,7 +123,8 @@ class _Posterior:
         self.prior_mean, self.prior_precision = prior_mean, prior_precision
         size = (len(y), len(y))
         self.values = [np.empty(size, dtype=np.float32) for _ in terms]
-        self.scratch, self.matrix = np.empty(size, dtype=np.float32), np.empty(size)
+        self.scratch = np.empty(size, dtype=np.float32)
+        self.triangle = np.tri(len(y), dtype=np.float32)
 
     def _split(self, log_parameters: Floats) -> list[tuple[_Term, Floats, float, list[float]]]:
         """Each term with its matrix, its log variance, and the factor on each of its separations."""
@@ -143,24 +144,27 @@ class _Posterior:
         np.add(self.values[0], MEAN_VARIANCE, out=self.scratch)
         for values in self.values[1:]:
             self.scratch += values
-        self.matrix[:] = self.scratch
-        self.matrix[np.diag_indices(len(self.y))] += np.exp(log_parameters[-1]) + NOISE_FLOOR + self.known_noise
+        noise = np.exp(log_parameters[-1]) + NOISE_FLOOR
+        self.matrix = (self.scratch * self.triangle).astype(
+            lapack.enough_precision(noise, self.scratch[0, 0]), copy=False
+        )
+        self.matrix[np.diag_indices(len(self.y))] += noise + self.known_noise
         try:
             lapack.cholesky(self.matrix)
         except np.linalg.LinAlgError:
             return -np.inf
-        whitened = solve_triangular(self.matrix, self.y, lower=True, check_finite=False)
+        whitened = solve_triangular(self.matrix, self.y.astype(self.matrix.dtype), lower=True, check_finite=False)
         penalty = self.prior_precision @ (log_parameters - self.prior_mean) ** 2
-        return float(-(whitened @ whitened + penalty) / 2 - np.log(np.diag(self.matrix)).sum())
+        return float(-(whitened @ whitened + penalty) / 2 - np.log(np.diag(self.matrix), dtype=np.float64).sum())
 
     def slopes(self, log_parameters: Floats) -> tuple[Floats, Floats, Floats]:
         """The gradient, the information matrix and the standardised leave-one-out residuals."""
-        lower = np.tril(lapack.invert_from_cholesky(self.matrix))
-        diagonal = np.diag(lower).copy()
-        weights = lower @ self.y + self.y @ lower - diagonal * self.y
+        lower = lapack.invert_from_cholesky(self.matrix)
+        diagonal, y = np.diag(lower).copy(), self.y.astype(lower.dtype)
+        weights = lower @ y + y @ lower - diagonal * y
         # Against a symmetric matrix, this triangle gives half the trace of the product with the whole inverse.
         lower[np.diag_indices(len(lower))] /= 2
-        triangle, narrow_weights = lower.astype(np.float32), weights.astype(np.float32)
+        triangle, narrow_weights = lower.astype(np.float32, copy=False), weights.astype(np.float32)
         directions, half_traces = [], []
 
         def add(derivative: Floats, factor: float) -> None:
@@ -175,5 +179,5 @@ class _Posterior:
         moved = np.array([*directions, noise * weights])
         gradient = moved @ weights / 2 - np.array([*half_traces, noise * diagonal.sum() / 2])
         gradient -= self.prior_precision * (log_parameters - self.prior_mean)
-        half = moved @ lower @ moved.T
+        half = moved.astype(lower.dtype) @ lower @ moved.T
         return gradient, (half + half.T) / 2 + np.diag(self.prior_precision), weights / np.sqrt(diagonal)
