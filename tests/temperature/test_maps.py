@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import undermap
 from tests.worlds import read_layers
 from undermap.core.errors import InputError
-from undermap.mapping.temperature import first_crossing
+from undermap.mapping.temperature import first_crossing, gradient_depth
 from undermap.model.predictors import Predictors
 
 
@@ -81,11 +81,14 @@ def test_the_report_has_the_temperature_figures(run):
         assert f'alt="{title}"' in page
 
 
-def test_profiles_are_drawn_for_a_model_with_classes_and_aspect(basin, tmp_path):
-    wells = basin.wells(15).assign(rock=np.resize(["shale", "granite", "chalk"], 30), aspect=np.arange(30) * 12.0)
-    undermap.fit(wells, "bht_c", tmp_path, categorical="rock", covariates="aspect", learner="linear", **basin.options)
+def test_mostly_shallow_wells_with_classes_and_aspect_get_profiles_and_a_deep_gradient(basin, tmp_path):
+    wells = pd.concat([basin.wells(5), basin.wells(10, seed=1, depths=(0, 20))], ignore_index=True)
+    wells = wells.assign(rock=np.resize(["shale", "granite", "chalk"], 30), aspect=np.arange(30) * 12.0)
+    fit = undermap.fit(
+        wells, "bht_c", tmp_path, categorical="rock", covariates="aspect", learner="linear", **basin.options
+    )
     assert 'alt="Profiles"' in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert len(pd.read_csv(tmp_path / "cv.csv")) == 30
+    assert gradient_depth(fit.model) == pytest.approx(wells["depth_m"][:10].median(), rel=0.05)
 
 
 @pytest.mark.parametrize("isotherm", ["hot", "-5", "nan", "1000"])

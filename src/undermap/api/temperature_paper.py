@@ -25,7 +25,17 @@ from undermap.samples.writing import write_table
 
 _TABLES = ("comparison", "selection", "importance", "components", "split", "dropped")
 _REPORT = "report.html"
-_FIXED_BY_THE_PAPER = ("learner", "cv", "transform", "features", "covariates", "categorical")
+_NOT_IN_THE_PAPER = (
+    "learner",
+    "cv",
+    "transform",
+    "features",
+    "covariates",
+    "categorical",
+    "reference",
+    "subset",
+    "save",
+)
 
 
 @dataclass(frozen=True)
@@ -50,8 +60,8 @@ class TemperaturePaperResult:
 def run(samples: Any, target: str | None, out: Path | None, keywords: State) -> TemperaturePaperResult:
     """Repeat the subsurface paper's experiment on these boreholes. ``keywords`` are the command's options."""
     keywords = {name: value for name, value in keywords.items() if value is not None}
-    if fixed := [name for name in _FIXED_BY_THE_PAPER if name in keywords]:
-        raise InputError(f"The paper's protocol fixes its inputs, learner and split. Leave out --{fixed[0]}.")
+    if fixed := [name for name in _NOT_IN_THE_PAPER if name in keywords]:
+        raise InputError(f"The paper's protocol fixes its inputs, learner, split and outputs. Leave out --{fixed[0]}.")
     options = Options(keywords, *INPUT_OPTIONS)
     claim_files(out, [*(f"{table}.csv" for table in _TABLES), _REPORT, *MAP_NAMES], samples, keywords)
     import_extra("optax", "network")

@@ -10,7 +10,6 @@ from undermap.analysis.temperature_paper.experiment import BLOCKS, LITERAL, SPLI
 from undermap.analysis.temperature_paper.findings import Findings
 from undermap.analysis.temperature_paper.grid import DEPTHS, MAP_NAMES, GridMaps
 from undermap.core.arrays import Floats
-from undermap.geo.globe import WGS84, equal_area_crs, reproject
 from undermap.geo.grid import Grid
 from undermap.report import diagnostics, maps
 from undermap.report.numbers import distance, number
@@ -61,7 +60,7 @@ def write_report(path: Path, findings: Findings) -> None:
         .rename(columns=_COLUMNS)
         .rename(columns={name: name.capitalize() for name in ("features", "learner", "scheme")}),
         selection=tables["selection"]
-        .astype({"chosen": bool})
+        .astype({"learning_rate": str, "chosen": bool})
         .set_axis(["Features", "Learning rate", "RMSE (°C)", "Chosen"], axis=1),
         boreholes=_figure_2(findings),
         extraction=findings.maps and _extraction(findings.maps),
@@ -75,7 +74,7 @@ def _figure_2(findings: Findings) -> list[Picture]:
     samples, runs = findings.samples, findings.experiment.runs
     assert samples.depth is not None and samples.target is not None
     wells = (samples.lon, samples.lat)
-    grid = _grid_around(*wells)
+    grid = maps.grid_around(*wells)
     pictures = [
         Picture(maps.sample_map(grid, wells, samples.depth, "Depth (m)"), "2a. Depth of the readings"),
         Picture(maps.sample_map(grid, wells, samples.target, "Temperature (°C)"), "2b. Observed temperature"),
@@ -85,13 +84,6 @@ def _figure_2(findings: Findings) -> list[Picture]:
         scatter = diagnostics.observed_against_predicted(run.observed, run.predicted, _LABEL, logarithmic=False)
         pictures.append(Picture(scatter, title, f"The test rows, predicted from {features}."))
     return pictures
-
-
-def _grid_around(lon: Floats, lat: Floats) -> Grid:
-    crs = equal_area_crs(lon, lat)
-    corners = np.quantile(reproject(lon, lat, WGS84, crs), [0, 1], axis=1)
-    margin = 0.04 * max(np.ptp(corners, axis=0).max(), 1.0)
-    return Grid.covering((*(corners[0] - margin), *(corners[1] + margin)), crs, margin / 4)
 
 
 def _extraction(found: GridMaps) -> str:
@@ -105,7 +97,7 @@ def _extraction(found: GridMaps) -> str:
 def _figure_3(found: GridMaps) -> list[Picture]:
     titles = [*(f"{depth:,.0f} m" for depth in DEPTHS), "1,000 m, from the embedding alone"]
     return [
-        Picture(_hatched(found.cells.grid, *bands), title, f"Applicable on {np.nanmean(bands[1]):.0%} of the map.")
+        Picture(_hatched(found.cells.grid, *bands), title, f"Applicable on {np.nanmean(bands[1]):.1%} of the map.")
         for name, title in zip(MAP_NAMES, titles, strict=True)
         if (bands := found.layers.get(name)) is not None
     ]

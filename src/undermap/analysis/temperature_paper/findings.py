@@ -39,7 +39,7 @@ def study(attached: Attached, region: Region, grid: Grid | None, seed: int) -> F
         "split": _split_table(samples, experiment),
         "dropped": samples.dropped_rows(),
     }
-    return Findings(samples, experiment, cells and map_networks(experiment, encoding, cells), tables)
+    return Findings(samples, experiment, None if cells is None else map_networks(experiment, encoding, cells), tables)
 
 
 def _split_table(samples: Samples, experiment: Experiment) -> pd.DataFrame:
