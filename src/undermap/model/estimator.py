@@ -74,8 +74,10 @@ class Estimator:
     def evaluate(self, places: Sites) -> Evaluation:
         """On the learner's scale."""
         if isinstance(self.learner, Process):
-            return self.learner.evaluate(places)
-        return Evaluation(np.asarray(self.learner.predict(places.features), dtype=np.float64))
+            found = self.learner.evaluate(places)
+        else:
+            found = Evaluation(np.asarray(self.learner.predict(places.features), dtype=np.float64))
+        return found._replace(mean=found.mean * self.target.learner_share(places))
 
 
 class EstimatorFit(NamedTuple):
@@ -85,7 +87,10 @@ class EstimatorFit(NamedTuple):
 
     def predict(self, places: Sites) -> tuple[Floats, Floats | None]:
         """On the learner's scale, at a few places: the mean, and the learner's own variance if it has one."""
-        return self.process_fit.predict(places) if self.process_fit else (self.estimator.evaluate(places).mean, None)
+        if self.process_fit is None:
+            return self.estimator.evaluate(places).mean, None
+        mean, variance = self.process_fit.predict(places)
+        return mean * self.estimator.target.learner_share(places), variance
 
 
 def fit_estimator(training: Training, method: Method) -> EstimatorFit:

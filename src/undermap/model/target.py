@@ -42,11 +42,16 @@ class TargetScale:
         if sites.depth is None:
             return self.trend[:1], self.scale[:1]
         trend = self.trend[0] + self.trend[1] * sites.depth
-        if self.from_surface and self.log_offset is None and self.shallowest > 0:
-            # The zonal mean of an energy-balance climate; elevation and coasts move it by several degrees.
-            surface = 28 - 42 * (sites.xyz[:, 2] / EARTH_RADIUS) ** 2
-            trend += np.maximum(1 - sites.depth / self.shallowest, 0) * (surface - self.trend[0])
+        # The zonal mean of an energy-balance climate; elevation and coasts move it by several degrees.
+        surface = 28 - 42 * (sites.xyz[:, 2] / EARTH_RADIUS) ** 2
+        trend += (1 - self.learner_share(sites)) * (surface - self.trend[0])
         return trend, self.scale[0] + self.scale[1] * np.maximum(sites.depth, self.shallowest)
+
+    def learner_share(self, sites: Sites) -> Floats | float:
+        """How much of what the readings say holds at each site: none, for a temperature at the surface."""
+        if sites.depth is None or not self.from_surface or self.log_offset is not None or self.shallowest <= 0:
+            return 1.0
+        return np.minimum(sites.depth / self.shallowest, 1)
 
     def forward(self, y: Floats, sites: Sites) -> Floats:
         trend, scale = self.location(sites)

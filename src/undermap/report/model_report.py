@@ -81,7 +81,8 @@ def _maps(built: Built, preview: Preview) -> list[Picture]:
         Picture(
             maps.class_map(grid, layers["applicable"], _APPLICABLE, places),
             f"Applicability{where}",
-            "Outside, the ground is unlike any that the model was tested on.",
+            "Outside, the ground is unlike any that the model was tested on"
+            + (", or too few wells nearby reach this depth." if where else "."),
         ),
     ]
 
