@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Floats, State
@@ -52,6 +52,10 @@ class Boosted(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
+        if sample_weight is not None:
+            sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
+            if sample_weight.shape != y.shape or not sample_weight.any():
+                raise ValueError("sample_weight needs one weight for each row, and they cannot all be zero.")
         # Centred here, a target far from zero loses nothing to XGBoost's single precision.
         self.offset_ = float(np.average(y, weights=sample_weight))
         xgboost, parameters = import_extra("xgboost", "xgboost"), self.get_params()

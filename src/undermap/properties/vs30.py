@@ -37,7 +37,7 @@ class Classification:
     @property
     def labels(self) -> list[str]:
         edges = [f"{bound:.4g}" for bound in self.bounds]
-        spans = [f"under {edges[0]}", *map("{}–{}".format, edges, edges[1:]), f"over {edges[-1]}"]
+        spans = [f"< {edges[0]}", *map("{}–{}".format, edges, edges[1:]), f"> {edges[-1]}"]
         return [f"{name}: {span} m/s" for name, span in zip(self.names, spans, strict=True)]
 
 

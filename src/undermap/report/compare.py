@@ -58,7 +58,7 @@ def contest_findings(study: Study, contest: Contest) -> list[str]:
     found = [f"With {scheme} folds the best is {entry_name(best)}, with {error_of(study, best)}."]
     if not contest.has_skill:
         simplest = "the average of the samples" if study.training.sites.depth is None else "depth alone"
-        found.insert(0, f"Nothing here clearly beats {simplest}, so the ranking shows no skill.")
+        found.insert(0, f"No skill is shown: with {scheme} folds, no entry beats {simplest} beyond chance.")
     if study.area != "all":
         found.append(f"Only the {best['n']:,} samples in {study.area} are scored. All of the samples are learnt from.")
     if not others.empty:

@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 from undermap.analysis.compare.scoring import METRICS, REFERENCE
 from undermap.analysis.compare.study import Study
 from undermap.analysis.compare.vs30_paper import SPLIT, TECTONIC_BOUNDARY, YEAR, PaperRun
-from undermap.geo.globe import WGS84, equal_area_crs, reproject
-from undermap.geo.grid import Grid
 from undermap.mapping.writing import Preview
 from undermap.properties.vs30 import CAUTION
 from undermap.report.compare import (
@@ -23,7 +21,7 @@ from undermap.report.compare import (
     write_comparison,
 )
 from undermap.report.diagnostics import observed_against_predicted
-from undermap.report.maps import sample_map
+from undermap.report.maps import grid_around, sample_map
 from undermap.report.page import COLOURS, Picture, new_figure
 from undermap.report.vs30 import site_class_picture
 
@@ -76,15 +74,19 @@ def paper_findings(study: Study, paper: PaperRun) -> list[str]:
 
 def write_paper_report(path: Path, study: Study, paper: PaperRun, preview: Preview | None) -> None:
     scheme, winner, tested = paper.spatial_scheme, paper.winner, paper.tested
-    beside = {f"{metric}_{scheme}": f"{HEADINGS[metric]}, {scheme}" for metric in ("rmse", "rmse_log", "r2_log")}
-    named = {"features": "Features", "learner": "Learner", "area": "Area", "n_features": "Predictors"}
-    table = paper_table(paper)[[*named, *HEADINGS, *beside]].astype({"n_features": object}).replace({pd.NA: None})
-    table = table.drop(columns=["area"] * (study.area == "all")).rename(columns=named | HEADINGS | beside)
+    beside = {f"{metric}_{scheme}": f"{HEADINGS[metric]}, {scheme}" for metric in ("rmse", "rmse_log")}
+    named = {"features": "Features", "learner": "Learner", "n_features": "Predictors"}
+    table = (
+        paper_table(paper)[[*named, *HEADINGS, *beside, "area"]].astype({"n_features": object}).replace({pd.NA: None})
+    )
+    table = table.drop(columns=["area"] * (study.area == "all")).rename(
+        columns=named | HEADINGS | beside | {"area": "Area"}
+    )
     scatter = observed_against_predicted(
         study.training.y[tested], winner.entry.predicted[tested], _LABEL, logarithmic=True
     )
     panels = [
-        Picture(_stations(study), "a. Measurements", "Any dashed line is 105° W, the paper's tectonic boundary."),
+        Picture(_stations(study), "a. Measurements", "The paper's tectonic boundary, 105° W, is dashed if in view."),
         Picture(scatter, "b. The test fifth", f"Predicted by {winner.learner} on {winner.features}."),
         *([site_class_picture(preview, "c. The winner's map")] if preview else []),
         Picture(_importances(paper.importances), "d. The ten leading predictors", "In the best random forest."),
@@ -114,10 +116,7 @@ def _whole(paper: PaperRun, scheme: str) -> pd.DataFrame:
 def _stations(study: Study) -> Figure:
     samples, spread = study.attached.samples, study.region.spread
     lon, lat = np.concatenate([samples.lon, spread.lon]), np.concatenate([samples.lat, spread.lat])
-    crs = equal_area_crs(lon, lat)
-    x, y = reproject(lon, lat, WGS84, crs)
-    margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
-    grid = Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 4)
+    grid = grid_around(lon, lat)
     figure = sample_map(grid, (samples.lon, samples.lat), study.training.y, _LABEL, (spread.lon, spread.lat))
     if lon.min() < TECTONIC_BOUNDARY < lon.max():
         meridian = grid.to_cells(np.full(50, TECTONIC_BOUNDARY), np.linspace(lat.min(), lat.max()))

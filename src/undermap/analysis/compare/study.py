@@ -64,7 +64,7 @@ class Study:
             inside, label = in_subset(options.subset, samples)
             limits = {label: inside} | limits
         scored = np.all([np.ones(len(samples), dtype=bool), *limits.values()], axis=0)
-        area = " and ".join(name for name, inside in limits.items() if not inside.all()) or "all"
+        area = " within ".join(name for name, inside in limits.items() if not inside.all()) or "all"
         if scored.sum() < FEWEST_SCORED:
             raise InputError(
                 f"Only {scored.sum()} of the {len(samples):,} samples lie in {area}, and scoring needs "

@@ -112,7 +112,7 @@ def run_paper(study: Study, spatial_scheme: str, baselines: dict[str, Floats]) -
         entries = [winner.entry, ours[0], *reference_entries(baselines | study.references)]
         tables.append(score_entries(entries, study, SPLIT, tested & study.scored).assign(area=study.area))
     table = pd.concat(tables, ignore_index=True)
-    widths = {row.features: row.columns.shape[1] for row in rows}
+    widths = {row.features: row.columns.shape[1] for row in rows} | {"position": 0}
     table["n_features"] = table["features"].map(widths).astype("Int64")
     importances = pd.Series(forest.regressor.feature_importances_, forest.columns.columns)
     return PaperRun(table, pd.concat(candidates, ignore_index=True), winner, tested, importances, spatial_scheme)
