@@ -30,10 +30,9 @@ def audit(model, points, target="soc", **keywords):
     return undermap.predict(model, points=points, target=target, quiet=True, **keywords)
 
 
-def test_training_rows_are_predicted_but_not_scored(model, samples, cli, tmp_path):
+def test_training_rows_are_predicted_but_not_scored(model, samples, tmp_path):
     samples[70:].round(5).to_csv(tmp_path / "new.csv", index=False)
-    arguments = "--points", tmp_path / "new.csv", "--target", "soc", "--out", tmp_path / "scored.csv", "--json"
-    found = json.loads(cli("predict", model.files[0], *arguments).stdout)["audit"]
+    found = audit(model, tmp_path / "new.csv", out=tmp_path / "scored.csv").to_json()["audit"]
     table = pd.read_csv(tmp_path / "scored.csv")
     assert table["independent"].tolist() == [0] * 30 + [1] * 80 and table["prediction"].notna().all()
     fresh = table[30:]

@@ -177,3 +177,14 @@ def test_a_state_at_ten_metres_is_sampled_not_downloaded(data, monkeypatch, publ
             call()
     assert 700 <= min(asked) <= max(asked) <= 850
     assert capsys.readouterr().err.count("too large to download whole") == 2
+
+
+def test_a_zone_across_the_antimeridian_is_read_from_the_archive(data, public_archive):
+    patch = standard_patches(data)["fiji"]
+    lon, lat = patch.random_points(40, margin=200)
+    model = undermap.fit(pd.DataFrame({"lon": lon, "lat": lat, "value": lon % 360}), "value", quiet=True)
+    halves = [shapely.box(west, -16.803, west + 0.003, -16.797) for west in (179.997, -180)]
+    zones = geopandas.GeoDataFrame(geometry=[shapely.MultiPolygon(halves), *halves], crs=4326)
+    table = undermap.summarize(model, zones, quiet=True).table
+    assert_allclose(table["mean"], [180, 179.9985, 180.0015], rtol=0, atol=3e-4)
+    assert_allclose(table["mapped_ha"], np.array([2, 1, 1]) * 21.23, rtol=0.01)

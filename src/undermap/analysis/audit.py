@@ -85,7 +85,7 @@ def audit_scores(observed: Floats, layers: dict[str, Floats], design: Design) ->
 
 def _wilson(share: float, variance: float, design: Design) -> Floats:
     """Wilson's interval, for the number of independent rows that would give a share this variance."""
-    count = 1 / np.sum(design.weights**2)
+    count = 1 / float(np.sum(design.weights**2))
     if np.sqrt(variance) > 1e-9:
         count = min(count, share * (1 - share) / variance)
     pull = design.multiple**2 / count

@@ -1,13 +1,16 @@
 """Places that no table lists: drawn from a region, and read with care for what they would download."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Flags, Floats
 from undermap.geo.globe import WGS84, reproject, wrap_longitude
 from undermap.geo.region import Region
 from undermap.model.predictors import Predictors
 from undermap.samples.samples import Samples
+from undermap.sources.regions import open_region
 
 # About 1.4 GB of the archive. Past that, scattered places cost about 2 MB each, so few are read.
 _MOST_REMOTE_CELLS = 5e7
@@ -23,6 +26,10 @@ def is_costly(predictors: Predictors, square_metres: float) -> bool:
 
 def as_samples(name: str, lon: Floats, lat: Floats) -> Samples:
     return Samples(name, pd.DataFrame({"lon": lon, "lat": lat}), range(len(lon)), np.arange(len(lon)), lon, lat)
+
+
+def in_mask(mask: Any, lon: Floats, lat: Floats) -> Flags:
+    return open_region(Region("everywhere", ()), mask).contains(lon, lat)
 
 
 def scattered(region: Region, predictors: Predictors, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, Ints
+from undermap.geo.globe import to_lonlat, to_xyz
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.process import EXACT_ROWS, Process, fit_process
 from undermap.learners.kriging.tuning import tuning_rows
 from undermap.learners.sites import Sites
-from undermap.model.estimator import Estimator, Training, _distinct_rows
+from undermap.model.estimator import Estimator, Training, distinct_rows
 from undermap.model.target import TargetScale
 
 _NEARBY_ROWS, _FARAWAY_ROWS = 1800, 200
@@ -29,7 +30,7 @@ class Posterior:
 
     @classmethod
     def of(cls, training: Training, estimator: Estimator, seed: int) -> "Posterior":
-        training = training.take(_distinct_rows(training)[0])
+        training = training.take(distinct_rows(training)[0])
         sites, target, process = training.sites, estimator.target, estimator.learner
         y = target.forward(training.y, sites)
         errors = 0 * y if training.errors is None else target.forward(training.y + training.errors, sites) - y
@@ -47,11 +48,20 @@ class Posterior:
         """The process given the samples that bear on ``places`` and, if it is borrowed, its kriging weights."""
         return self._given_all if self.is_exact else self._given(self._relevant(places))
 
-    def count_within(self, places: Sites) -> int:
-        """How many samples lie in the circle around the places."""
-        centre = places.xyz.mean(axis=0)
-        radius = np.linalg.norm(places.xyz - centre, axis=1).max()
-        return int(self._tree.query_ball_point(centre, radius, return_length=True))
+    def count_around(self, xyz: Floats) -> int:
+        """How many samples lie in the circle around these places."""
+        centre = xyz.mean(axis=0)
+        return int(
+            self._ground.query_ball_point(centre, np.linalg.norm(xyz - centre, axis=1).max(), return_length=True)
+        )
+
+    def serves_together(self, xyz: Floats) -> bool:
+        """Whether one call of ``near`` would take in every sample among these places."""
+        return self.is_exact or self.count_around(xyz) < _NEARBY_ROWS / 2
+
+    @cached_property
+    def _ground(self) -> KDTree:
+        return KDTree(to_xyz(*to_lonlat(self.sites.xyz)), balanced_tree=False)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -43,11 +43,11 @@ class SuggestResult:
         count, lines = len(self.table), [SIMULATED] if self.model and self.model.metrics.get("simulated") else []
         if self.design == "audit":
             lines.append(
-                f"{count:,} random places in {self.table['stratum'].nunique()} strata. Add your measurements "
+                f"{count:,} random place(s) in {self.table['stratum'].nunique()} strata. Add your measurements "
                 "as a column, and score the map with: undermap predict MODEL --points TABLE --target COL --out FILE"
             )
         elif self.model is None or self.rmse is None:
-            lines.append(f"{count:,} places that cover the embeddings and the ground. If you take fewer, go by rank.")
+            lines.append(f"{count:,} place(s) that cover the embeddings and the ground. If you take fewer, go by rank.")
         else:
             units = self.model.quantity.units
             lines.append(f"The map's error (RMSE) over the region is about {amount(self.rmse, units)}. Expect:")
@@ -92,9 +92,10 @@ def suggest(
         raise InputError(
             "An audit must give every place a known chance, which a spacing would not. Leave out --spacing."
         )
-    files = [] if out is None else [Path(out), Path(f"{out}.png")]
-    for path in files[:1]:
-        check_table_path(path)
+    files = []
+    if out is not None:
+        check_table_path(out)
+        files = [Path(out), Path(f"{out}.png")]
     refuse_existing(files, overwrite=run.overwrite, inputs=input_paths([model, points], keywords))
     with running(run):
         loaded, rng = None if model is None else load_model(model), np.random.default_rng(run.seed)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from undermap.analysis.places import SPARSE_PLACES, as_samples, is_costly
+from undermap.analysis.places import SPARSE_PLACES, as_samples, in_mask, is_costly
 from undermap.analysis.posterior import Posterior
 from undermap.analysis.summarize.tables import Figures, Summary
 from undermap.analysis.summarize.zones import Layout, Nodes, hectares, polygons_of, without_overlaps
-from undermap.api.using import _checked_predictors
+from undermap.api.using import checked_predictors
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.core.files import input_paths, refuse_existing, staged
@@ -33,7 +33,7 @@ from undermap.report.verdict import reminders
 from undermap.samples.samples import Samples
 from undermap.samples.units import CARBON
 from undermap.samples.writing import check_table_path, with_columns, write_table
-from undermap.sources.regions import open_region, region_of_points
+from undermap.sources.regions import region_of_points
 from undermap.sources.vectors import read_shapes
 
 _MOST_ZONES = 50_000
@@ -95,10 +95,10 @@ def summarize(model: Any, zones: Any, out: str | Path | None = None, **keywords:
     """
     options = Options(keywords, ZoneOptions, PredictorOptions, RunOptions)
     own, run = options[ZoneOptions], options[RunOptions]
-    files = [] if out is None else [Path(out)]
-    for path in files[:1]:
-        check_table_path(path)
-        files.append(path.with_stem(f"{path.stem}_total"))
+    files = []
+    if out is not None:
+        check_table_path(out)
+        files = [Path(out), Path(out).with_stem(f"{Path(out).stem}_total")]
     refuse_existing(files, overwrite=run.overwrite, inputs=input_paths([model, zones], keywords))
     with running(run):
         loaded = load_model(model)
@@ -114,7 +114,7 @@ def summarize(model: Any, zones: Any, out: str | Path | None = None, **keywords:
             )
         if own.year is not None and not str(own.year).isdigit():
             raise InputError(f"A map has one year, so --year must be a number such as 2024, not {own.year!r}.")
-        predictors = _checked_predictors(loaded, options)
+        predictors = checked_predictors(loaded, options)
         predictors.require_mappable()
 
         # The total takes what is left of an overlapped zone, as a further zone, in place of the whole.
@@ -122,23 +122,14 @@ def summarize(model: Any, zones: Any, out: str | Path | None = None, **keywords:
         in_total = set(range(len(shapes) + len(rests))) - set(rests)
         area = areas.sum() + sum(hectares(rest, crs) - areas[row] for row, rest in rests.items())
         nodes = _lay_nodes([*shapes, *rests.values()], crs, area, predictors, own.mask)
-        nowhere = InputError(f"No zone of {name} has embeddings. Check that --zones, --mask and --embeddings overlap.")
-        lon, lat, weights = np.hstack([zone[:3] for zone in nodes])
-        if not len(lon):
-            raise nowhere
-        step = len(lon) // 100_000 + 1
-        predictors.confirm_download(as_samples(name, lon[::step], lat[::step]), yes=run.yes)
-        typical = np.random.default_rng(0).choice(len(lon), 2000, p=weights / weights.sum())
-        loaded = calibrated_for(loaded, region_of_points(name, lon[typical], lat[typical]))
-
-        summary = Summary(
-            loaded, predictors, Posterior.of(loaded.training, loaded.estimator, loaded.method.seed), level
-        )
+        loaded = _prepared(loaded, predictors, name, nodes, yes=run.yes)
+        posterior = Posterior.of(loaded.training, loaded.estimator, loaded.method.seed)
+        summary = Summary(loaded, predictors, posterior, level)
         tables, totals = [], []
         for depth in depths or [None]:
             by_zone, total = summary.figures(nodes, in_total, depth)
             if total is None:
-                raise nowhere
+                raise _nowhere(name)
             labels = {} if depth is None else {"depth_m": depth}
             tables.append(_zone_table(frame, areas, by_zone, labels, loaded))
             totals.append(
@@ -169,9 +160,24 @@ def _lay_nodes(shapes: list[Any], crs: str, area: float, predictors: Predictors,
     if mask is None:
         return nodes
     lon, lat = np.hstack([zone[:2] for zone in nodes])
-    inside = open_region("-180,-90,180,90", mask).contains(lon, lat)
+    inside = in_mask(mask, lon, lat)
     kept = np.split(inside, np.cumsum([len(zone.lon) for zone in nodes])[:-1])
     return [Nodes(z.lon[k], z.lat[k], z.hectares[k], z.skips_cells) for z, k in zip(nodes, kept, strict=True)]
+
+
+def _prepared(model: Model, predictors: Predictors, name: str, nodes: list[Nodes], *, yes: bool) -> Model:
+    """State the download, and calibrate the model for the zones."""
+    lon, lat, weights = np.hstack([zone[:3] for zone in nodes])
+    if not len(lon):
+        raise _nowhere(name)
+    step = len(lon) // 100_000 + 1
+    predictors.confirm_download(as_samples(name, lon[::step], lat[::step]), yes=yes)
+    typical = np.random.default_rng(0).choice(len(lon), 2000, p=weights / weights.sum())
+    return calibrated_for(model, region_of_points(name, lon[typical], lat[typical]))
+
+
+def _nowhere(name: str) -> InputError:
+    return InputError(f"No zone of {name} has embeddings. Check that --zones, --mask and --embeddings overlap.")
 
 
 def _columns(figures: list[Figures], areas: Any, model: Model) -> pd.DataFrame:

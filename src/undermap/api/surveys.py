@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undermap.analysis.places import SPARSE_PLACES, as_samples, is_costly, scattered
+from undermap.analysis.places import SPARSE_PLACES, as_samples, in_mask, is_costly, scattered
 from undermap.api.using import USE_OPTIONS, open_for_points, open_for_region
 from undermap.core.arrays import Flags, State
 from undermap.core.errors import InputError
@@ -29,7 +29,6 @@ from undermap.sources.regions import open_region
 _CANDIDATES, _TARGETS = 4000, 3000
 _MOST_LISTED = 8000
 _SAME_PLACE_METRES = 1.5
-_EVERYWHERE = "-180,-90,180,90"
 
 
 class Survey(NamedTuple):
@@ -56,9 +55,9 @@ def open_survey(model: Model | None, points: Any, n: int, keywords: State, rng: 
         if candidates is not None and _stands_for_region(candidates, model, keywords):
             targets = candidates
         else:
-            for_region, candidates, targets = _in_region(model, candidates, mask, keywords, rng)
+            for_region, candidates, targets = _in_region(model, candidates, mask, n, keywords, rng)
     lon, lat = candidates.samples.lon, candidates.samples.lat
-    allowed = open_region(_EVERYWHERE, mask).contains(lon, lat)
+    allowed = in_mask(mask, lon, lat)
     if model is not None:
         allowed &= model.ground_distance(to_xyz(lon, lat)) > _SAME_PLACE_METRES
     if allowed.sum() < n:
@@ -91,7 +90,7 @@ def _stands_for_region(candidates: Attached, model: Model | None, keywords: Stat
 
 
 def _in_region(
-    model: Model | None, candidates: Attached | None, mask: Any, keywords: State, rng: np.random.Generator
+    model: Model | None, candidates: Attached | None, mask: Any, n: int, keywords: State, rng: np.random.Generator
 ) -> tuple[Model | None, Attached, Attached]:
     options = Options(keywords, *USE_OPTIONS)
     if model is not None:
@@ -104,7 +103,7 @@ def _in_region(
     if candidates is None:
         wanted.append((open_region(replace(region, places=None), mask), _CANDIDATES))
     if is_costly(predictors, region.spread.square_metres):
-        wanted = [(area, SPARSE_PLACES // 2) for area, _ in wanted]
+        wanted = [(area, max(SPARSE_PLACES // 2, 3 * n)) for area, _ in wanted]
         notice("The region is too large to download whole at this scale, so a few hundred places stand for it.")
     drawn = [scattered(area, predictors, count, rng) for area, count in wanted]
     # One read serves both sets, which lie in the same blocks.

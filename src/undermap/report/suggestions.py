@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.spatial import KDTree
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Floats, State
 from undermap.geo.globe import WGS84, equal_area_crs, reproject
 from undermap.geo.grid import Grid
 from undermap.mapping.style import colour_range
@@ -28,11 +28,15 @@ def suggestion_figure(
     figure, axes = map_axes(grid)
     if "expected_gain" in table:
         figure.set_size_inches(10.4, max(figure.get_figheight(), 3.8) + 0.5)
-        left, right = figure.add_gridspec(1, 2, width_ratios=(5, 4))
-        axes.set_subplotspec(left)
-        _draw_gains(figure.add_subplot(right), table["expected_gain"].to_numpy(), has_model=model is not None)
+        panels = figure.add_gridspec(1, 2, width_ratios=(5, 4))
+        axes.set_subplotspec(panels[0])
+        _draw_gains(figure.add_subplot(panels[1]), table["expected_gain"].to_numpy(), has_model=model is not None)
     shown = _filled(grid, region, np.ones(len(region[0])) if errors is None else errors)
-    placing = {"extent": (0, grid.width, grid.height, 0), "aspect": axes.get_aspect(), "interpolation": "nearest"}
+    placing: State = {
+        "extent": (0, grid.width, grid.height, 0),
+        "aspect": axes.get_aspect(),
+        "interpolation": "nearest",
+    }
     if model is None or errors is None:
         axes.imshow(shown, cmap=ListedColormap(["#dde2e7"]), **placing)
     else:

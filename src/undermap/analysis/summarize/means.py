@@ -78,7 +78,7 @@ class Intervals:
 
     def of(self, average: Average, probes: Probes) -> tuple[float, float]:
         # A mean that many samples pin down has a small variance, which only many probes resolve.
-        count = _PROBES_A_SAMPLE * self.posterior.count_within(self.posterior.process.axis.place(probes.sites))
+        count = _PROBES_A_SAMPLE * self.posterior.count_around(probes.sites.xyz)
         probes = probes.thinned(int(np.clip(count, _FEWEST_PROBES, MOST_PROBES)))
         shares = probes.hectares / probes.hectares.sum()
         variance = self._variance(probes, shares * slopes(self.target, probes.sites, probes.expected))
@@ -88,8 +88,8 @@ class Intervals:
         else:
             # A sum of lognormal values is close to lognormal. The scatter that averages out lifts the mean by half
             # its variance, which is itself uncertain (as in Cox's interval for a lognormal mean).
-            in_logs = variance / (shares @ probes.expected + offset) ** 2
-            scatter = shares @ (self.target.location(probes.sites)[1] * np.minimum(probes.spread, 1)) ** 2
+            in_logs = variance / float(shares @ probes.expected + offset) ** 2
+            scatter = float(shares @ (self.target.location(probes.sites)[1] * np.minimum(probes.spread, 1)) ** 2)
             median = (average.mean + offset) * np.exp(-min(in_logs, scatter) / 2)
             bounds = median * np.exp(self.multiples * np.sqrt(in_logs * (1 + max(scatter - in_logs, 0) / 2))) - offset
         bounds = np.maximum(bounds, 0) if self.target.never_negative else bounds
@@ -102,12 +102,12 @@ class Intervals:
         prior, with_samples = 0.0, np.zeros(len(self.known.sites))
         for start in range(0, len(places), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            prior += factors[rows] @ covariance.between(places.take(rows), places) @ factors
+            prior += float(factors[rows] @ covariance.between(places.take(rows), places) @ factors)
             with_samples += factors[rows] @ covariance.between(places.take(rows), self.known.sites)
         explained = self.known.whitener @ with_samples
         # Another learner errs by what kriging would, and by its gap from kriging.
         gap = 0.0 if self.weights is None else with_samples @ self.weights - factors @ self._centres(probes)
-        return float(max(prior - explained @ explained, 0.0) + gap**2)
+        return max(float(prior - explained @ explained), 0.0) + float(gap) ** 2
 
     def _scaling(self, probes: Probes) -> float:
         """The ratio of the variance that validation found for a measurement here to that which the process gives."""

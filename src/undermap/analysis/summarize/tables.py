@@ -45,9 +45,10 @@ class Summary:
         self, zones: list[Nodes], in_total: set[int], depth: float | None
     ) -> tuple[dict[int, Figures], Figures | None]:
         """For each zone that has values, and for those ``in_total`` together, which do not overlap."""
-        whole = sum(zones[zone].hectares.sum() for zone in in_total)
-        batches = in_parallel(lambda batch: self._batch(zones, batch, depth, whole), list(_batches(zones)), "Zones")
-        found = [zone for batch in batches for zone in batch]
+        whole = sum(zones[zone].hectares.sum() for zone in in_total) or 1.0
+        batches = list(_batches(zones, self.posterior))
+        done = in_parallel(lambda batch: self._batch(zones, batch, depth, whole), batches, "Summarizing")
+        found = [zone for batch in done for zone in batch]
         by_zone = {zone.zone: _figures(zone.average, zone.interval) for zone in found}
         parts = [zone for zone in found if zone.zone in in_total]
         if len(parts) < 2:
@@ -86,16 +87,18 @@ class Summary:
 
 
 def _figures(average: Average, interval: tuple[float, float]) -> Figures:
-    return Figures(float(average.hectares), float(average.mean), *map(float, interval), float(average.applicable_share))
+    return Figures(float(average.hectares), float(average.mean), *interval, float(average.applicable_share))
 
 
-def _batches(zones: list[Nodes]) -> Iterator[list[int]]:
+def _batches(zones: list[Nodes], posterior: Posterior) -> Iterator[list[int]]:
     """Neighbours together, as they share reads and, under a large model, the samples that bear on them."""
     filled = np.flatnonzero([len(nodes.lon) for nodes in zones])
-    places = np.array([to_xyz(zones[zone].lon[0], zones[zone].lat[0]) for zone in filled])
+    # A zone's first and last nodes lie at its opposite ends.
+    ends = {zone: to_xyz(zones[zone].lon[[0, -1]], zones[zone].lat[[0, -1]]) for zone in filled.tolist()}
     batch: list[int] = []
-    for zone in filled[KDTree(places, leafsize=8).indices].tolist():
-        if len(batch) == _ZONES_AT_ONCE or sum(len(zones[other].lon) for other in batch) > _NODES_AT_ONCE:
+    for zone in filled[KDTree([pair[0] for pair in ends.values()], leafsize=2).indices].tolist():
+        is_full = len(batch) == _ZONES_AT_ONCE or sum(len(zones[other].lon) for other in batch) > _NODES_AT_ONCE
+        if batch and (is_full or not posterior.serves_together(np.vstack([ends[other] for other in (*batch, zone)]))):
             yield batch
             batch = []
         batch.append(zone)

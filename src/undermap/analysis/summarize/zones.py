@@ -41,7 +41,9 @@ def without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
     later, earlier = later[later > earlier], earlier[later > earlier]
     shared = ~shapely.touches(shapes[later], shapes[earlier])
     later, earlier = later[shared], earlier[shared]
-    rests = [shapes[row].difference(shapely.union_all(shapes[earlier[later == row]])) for row in np.unique(later)]
+    rests = [
+        shapely.difference(shapes[row], shapely.union_all(shapes[earlier[later == row]])) for row in np.unique(later)
+    ]
     return dict(zip(np.unique(later).tolist(), polygons_of(np.array(rests, dtype=object)), strict=True))
 
 
@@ -68,7 +70,7 @@ class Layout:
         lon, lat = Footprint(raster).outline()
         x, y = reproject(wrap_longitude(lon), lat, WGS84, crs)
         if np.ptp(wrap_longitude(lon)) < 90 and np.isfinite([x, y]).all():
-            self.reach = shapely.multipoints(np.column_stack([x, y])).convex_hull.buffer(0.005 * np.ptp(y))
+            self.reach = shapely.multipoints(np.column_stack([x, y])).convex_hull
             if parse_crs(crs).is_geographic:  # for zones whose longitudes run from 0 to 360
                 self.reach = self.reach.union(shapely.transform(self.reach, lambda xy: xy + np.array([360, 0])))
 
@@ -99,7 +101,8 @@ class Layout:
 
     def _grid_for(self, shape: shapely.Geometry) -> Grid:
         """UTM, where the archive's cells lie, unless the zone is too wide for it."""
-        lon, lat = reproject(*shapely.get_coordinates(shape).T, self.crs, WGS84)
+        x, y = shapely.get_coordinates(shape).T
+        lon, lat = reproject(x, y, self.crs, WGS84)
         zone = int((wrap_longitude(lon.mean()) + 180) // 6) % 60 + 1
         utm = f"EPSG:{(32600 if lat.mean() >= 0 else 32700) + zone}"
         return Grid(utm if np.ptp(lon) <= 6 else equal_area_crs(lon, lat), Affine.scale(self.scale, -self.scale), 1, 1)
