@@ -101,7 +101,7 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes_to_the_same_bytes(coun
     undermap.predict(country.run, tmp_path / "map.tif", region=REGION, resolution=250)
     assert "Resuming" in capsys.readouterr().err
     assert (tmp_path / "map.tif").read_bytes() == country.map.read_bytes()
-    assert not list(tmp_path.glob(".unfinished-*-tiles-*"))
+    assert not list(tmp_path.glob(".unfinished-*"))
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(country, slow_start, tmp_path):

@@ -115,7 +115,7 @@ def predict_map(request: Request, product: Product) -> PredictResult:
     refuse_existing(paths, overwrite=True, inputs=predictors.paths)
     plan = MapPlan.of(region, predictors, request.options)
     predictors.confirm_download(tiles=plan.tiles, yes=request.options[RunOptions].yes)
-    with staged(out.parent) as stage:
+    with staged(out.parent, out.name) as stage:
         previews = plan.write(model, predictors, product, out, stage)
     shares = [preview.applicable_share for preview in previews if preview.applicable_share is not None]
     return PredictResult(model, paths, min(shares, default=None))

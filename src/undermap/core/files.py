@@ -1,9 +1,11 @@
 """Outputs that appear whole or not at all."""
 
 import errno
+import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,16 +40,22 @@ def _reads(source: Path, path: Path) -> bool:
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield a hidden folder whose files move into ``folder`` once the block has ended without error."""
+def staged(folder: Path, name: str = "") -> Iterator[Path]:
+    """Yield a hidden folder whose files move into ``folder`` once the block has ended without error.
+
+    What a killed run left under the same ``name`` goes too. Runs that may share a folder need different names.
+    """
+    prefix = f".unfinished-{zlib.crc32(os.fsencode(name)):08x}-"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
+        stage = Path(tempfile.mkdtemp(prefix=prefix, dir=folder))
         try:
             yield stage
             for path in sorted(stage.iterdir()):
                 if path.is_file():
                     path.replace(folder / path.name)
+            for left in folder.glob(f"{prefix}*"):
+                shutil.rmtree(left, ignore_errors=True)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
     except OSError as error:
@@ -61,7 +69,7 @@ def staged(folder: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same name, which becomes ``path`` on success."""
-    with staged(path.parent) as stage:
+    with staged(path.parent, path.name) as stage:
         yield stage / path.name
 
 

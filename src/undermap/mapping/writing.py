@@ -116,11 +116,12 @@ def _copy_as_cog(mosaic: Path, path: Path) -> None:
         with rasterio.Env(
             GDAL_CACHEMAX=_GDAL_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"
         ):
-            rasterio.shutil.copy(mosaic, path, driver="COG", num_threads=thread_count(), **options)
+            rasterio.shutil.copy(mosaic, path.with_suffix(".part"), driver="COG", num_threads=thread_count(), **options)
     except (RasterioError, CPLE_BaseError) as error:
         if "No space left" in str(error) or shutil.disk_usage(path.parent).free < 2**26:
             raise OSError(errno.ENOSPC, str(error)) from error
         raise InputError(f"{path.name} could not be written ({error}). Check that its disk has room.") from error
+    path.with_suffix(".part").replace(path)
 
 
 def read_preview(path: Path, file: MapFile) -> Preview:

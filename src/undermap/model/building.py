@@ -72,6 +72,7 @@ def build_model(attached: Attached, method: Method, region: Region, quantity: Qu
         "n_samples": len(samples),
         "n_dropped": len(samples.dropped),
         "n_outliers": int(outliers.sum()),
+        "rmse_without_outliers": scores(training.y[~outliers], validation.held_out.prediction[~outliers])["rmse"],
         "target": quantity.name,
         "units": quantity.units,
         "learner": method.learner,

@@ -96,7 +96,8 @@ def _cautions(metrics: State) -> list[str]:
         )
     if metrics["n_outliers"]:
         cautions.append(
-            f"{metrics['n_outliers']:,} suspect value(s) were not allowed to steer the map, but count in the error. "
+            f"{metrics['n_outliers']:,} suspect value(s) were not allowed to steer the map, but count in the error, "
+            f"which is {amount(metrics['rmse_without_outliers'], metrics['units'])} without them. "
             "The report lists them: check them for typing errors."
         )
     if metrics["n_dropped"]:
