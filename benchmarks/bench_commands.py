@@ -4,8 +4,8 @@ Simulated measurements at real pixels, tiled and jittered, as CSV; a small regio
 1024 x 1024. Each job is one fresh process: the first time is the whole process, as on the command line, and the one in
 brackets the Python call after its imports. The peers are plain scripts that write no report: quantile-forest (100
 trees, ten block folds) with a neighbour search; rasterio and pandas for `sample`; k-means coverage for `suggest`;
-scikit-learn and XGBoost with undermap's settings for `compare`; and ranger's bootstrap alone for `explain`. Unless FULL=1,
-`map` and `compare` stop at 3,000 samples.
+scikit-learn and XGBoost with undermap's settings for `compare`; and ranger's bootstrap alone for `explain`.
+Unless FULL=1, `map` and `compare` stop at 3,000 samples.
 """
 
 import json

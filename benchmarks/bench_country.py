@@ -42,7 +42,8 @@ def national(folder):
         server.delay = 0.05
         cost = run_undermap("predict", folder, "--resolution", 1000, *where, "--out", folder / "map.tif", env=caches[1])
     with rasterio.open(folder / "map.tif") as file:
-        cells = f"{file.width * file.height / 1e6:.1f} million cells ({np.count_nonzero(file.read_masks(1)) / 1e6:.1f} on land)"
+        filled = file.read_masks(1) > 0
+    cells = f"{filled.size / 1e6:.1f} million cells ({filled.sum() / 1e6:.1f} on land)"
     traffic = f"{server.requests:,} requests, {server.bytes_sent / 1e9:.1f} GB read"
     return Row(f"National map, {cells}", f"{cost.seconds:.0f} s, {cost.peak_gb:.2f} GB of memory; {traffic}")
 

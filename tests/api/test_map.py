@@ -154,3 +154,23 @@ def test_nothing_is_replaced_without_leave_and_an_input_never(mapped):
     for options in ({"embeddings": mapped.raster}, {}):
         with pytest.raises(InputError, match="also an input"):
             undermap.predict(mapped.run, mapped.raster, overwrite=True, **options)
+
+
+def test_a_map_of_unlike_ground_does_not_promise_the_validated_error(mapped, tmp_path):
+    foreign = write_raster(tmp_path / "foreign.tif", mapped.landscape.codes[::-1], ORIGIN @ Affine.translation(80, 0))
+    result = undermap.make_map(
+        mapped.landscape.samples(with_embeddings=True), "y", tmp_path, embeddings=foreign, quiet=True
+    )
+    assert result.summary().startswith("Most of this region is unlike the samples")
+
+
+def test_a_stock_says_what_it_is_and_is_audited_over_its_own_interval():
+    sites = survey(30)
+    horizons = pd.concat(
+        sites.assign(depth_cm=span, oc_percent=sites["y"] / 5, bulk_density=1.2) for span in ("0-20", "20-40")
+    )
+    options = {"target": "oc_percent", "property": "soc", "stock": True, "quiet": True}
+    fitted = undermap.fit(horizons, interval="0-30", **options)
+    assert "oc_percent stock at 0-30 cm" in fitted.summary()
+    with pytest.raises(InputError, match="predicts 0-30 cm"):
+        undermap.predict(fitted, points=horizons, interval="0-20", **options)

@@ -123,3 +123,8 @@ def test_a_measurements_own_error_lessens_its_weight():
 def test_what_cannot_be_fitted_is_explained(table, options, words):
     with pytest.raises(undermap.InputError, match=words):
         undermap.fit(table, "y", quiet=True, **options)
+
+
+def test_a_few_groups_do_not_hide_real_skill():
+    table = survey(100).assign(farm=lambda rows: np.digitize(rows["lon"], [9.75, 10, 10.25]))
+    assert undermap.fit(table, "y", group="farm", cv="group", quiet=True).metrics["skill"]["has_skill"]

@@ -21,6 +21,7 @@ from undermap.report.verdict import SIMULATED
 from undermap.samples import units
 from undermap.samples.columns import find_column, labels, numbers, refuse_cells
 from undermap.samples.files import open_table
+from undermap.samples.horizons import interval_label
 from undermap.samples.measurements import values_of
 from undermap.samples.options import TableOptions
 from undermap.samples.samples import Samples
@@ -78,6 +79,7 @@ def audit(request: Request, target: str) -> AuditResult:
     request.refuse_existing(files)
     if request.options[MapOptions].depths is not None:
         raise InputError("Each measurement is scored at its own depth. Give --depth COL in place of --depths.")
+    _check_interval(request.model.quantity.interval, interval_label(request.options[TableOptions].interval))
     options = _with_known_units(request, target)
     model, attached = open_for_points(request.model, request.points, options, target=target)
     samples = attached.samples
@@ -107,6 +109,13 @@ def audit(request: Request, target: str) -> AuditResult:
     for path in files:
         write_table(table, path)
     return AuditResult(model, files, float(layers["applicable"].mean()), table, scores)
+
+
+def _check_interval(modelled: str | None, measured: str | None) -> None:
+    if modelled and measured is None:
+        notice(f"Each row is taken to stand for {modelled} cm, as the model's do. For horizons, give --interval.")
+    elif modelled and measured != modelled:
+        raise InputError(f"The model predicts {modelled} cm, not {measured}. Give --interval {modelled}.")
 
 
 def _with_known_units(request: Request, target: str) -> Options:

@@ -23,6 +23,7 @@ from undermap.model.model import Model, Quantity
 from undermap.model.recipe import MapOptions, PredictorOptions
 from undermap.model.storage import FILE_NAME, save_model
 from undermap.report.verdict import verdict
+from undermap.samples.horizons import interval_label
 from undermap.samples.options import TableOptions
 from undermap.samples.writing import write_table
 
@@ -82,7 +83,13 @@ def method_of(inputs: Inputs, options: Options) -> Method:
 def build(inputs: Inputs, attached: Attached, method: Method, options: Options) -> Built:
     samples, table = attached.samples, options[TableOptions]
     quantity = Quantity(
-        str(samples.target_name), samples.units, inputs.preset.name, samples.depth_name, table.depth_units
+        str(samples.target_name),
+        samples.units,
+        inputs.preset.name,
+        samples.depth_name,
+        table.depth_units,
+        interval_label(table.interval),
+        bool(table.stock),
     )
     built = build_model(attached, method, inputs.region, quantity)
     if quantity.property == "vs30":

@@ -183,6 +183,6 @@ def _write(result: SuggestResult, survey: Survey, chosen: Ints, errors: Floats |
     places = candidates.lon[chosen], candidates.lat[chosen]
     figure = suggestion_figure(result.table, places, (targets.lon, targets.lat), errors, model)
     table_path, picture_path = result.files
-    with staged(table_path.parent) as stage:
+    with staged(table_path.parent, table_path.name) as stage:
         write_table(result.table, stage / table_path.name, *places)
         figure.savefig(stage / picture_path.name, metadata={"Software": None})

@@ -205,6 +205,6 @@ def _write(result: SummarizeResult, shapes: Array, crs: str) -> None:
     (table_path, total_path), total = result.files, result.total
     if total_path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
         total = geopandas.GeoDataFrame(total, geometry=[shapely.union_all(shapes)] * len(total), crs=crs)
-    with staged(table_path.parent) as stage:
+    with staged(table_path.parent, table_path.name) as stage:
         write_table(result.table, stage / table_path.name)
         write_table(total, stage / total_path.name)

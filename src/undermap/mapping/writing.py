@@ -88,7 +88,7 @@ def _render_here(job: MapJob, windows: list[Window], store: TileStore) -> None:
 def _tags(job: MapJob) -> dict[str, str]:
     model, recipe = job.model, job.predictors.recipe
     tags = {
-        "target": model.quantity.name,
+        "target": model.quantity.label(),
         "units": model.quantity.units,
         "statistic": model.method.statistic,
         "learner": model.method.learner,

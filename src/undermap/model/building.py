@@ -73,7 +73,7 @@ def build_model(attached: Attached, method: Method, region: Region, quantity: Qu
         "n_dropped": len(samples.dropped),
         "n_outliers": int(outliers.sum()),
         "rmse_without_outliers": scores(training.y[~outliers], validation.held_out.prediction[~outliers])["rmse"],
-        "target": quantity.name,
+        "target": quantity.label(),
         "units": quantity.units,
         "learner": method.learner,
         "transform": "none" if estimator.target.log_offset is None else "log",

@@ -26,6 +26,11 @@ class Quantity:
     property: str | None = None  # the preset
     depth_column: str | None = None
     depth_units: str | None = None  # as the user gave them
+    interval: str | None = None  # the centimetres of a soil profile that each value stands for
+    stock: bool = False  # whether the column's contents were summed into stocks
+
+    def label(self) -> str:
+        return self.name + " stock" * self.stock + (f" at {self.interval} cm" if self.interval else "")
 
 
 @dataclass(frozen=True)

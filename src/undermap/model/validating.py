@@ -20,6 +20,8 @@ from undermap.validation.scores import interval_scores, log_scores, scores, sign
 # With so many rows, a fifth held out changes the error no more than a tenth does.
 _ROWS_FOR_FEWER_FOLDS = 50_000
 _SKILL_TEST, _RIVAL_TEST = 0.01, 0.05
+# With fewer groups than this even a perfect model could hardly pass the test, so they are divided.
+_FEWEST_BLOCKS = 10
 _MUCH_FARTHER = 2.0
 
 
@@ -104,11 +106,13 @@ def claims(validation: Validation, outliers: Flags) -> State:
     the largest values would drown the rest.
     """
     training, kept = validation.held_out.training, ~outliers
-    blocks = spatial_blocks(training.sites.xyz, groups=training.groups)[kept]
+    blocks = spatial_blocks(training.sites.xyz, groups=training.groups)
+    if blocks.max() + 1 < _FEWEST_BLOCKS:
+        blocks = spatial_blocks(training.sites.xyz)
     ours = (validation.held_out.prediction - training.y)[kept]
 
     def p_better(rival: Floats) -> float:
-        return signed_rank_p(np.bincount(blocks, ours**2 - (rival - training.y)[kept] ** 2))
+        return signed_rank_p(np.bincount(blocks[kept], ours**2 - (rival - training.y)[kept] ** 2))
 
     name, simplest = next(iter(validation.baselines.items()))
     p_skill, p_embeddings = p_better(simplest), p_better(validation.baselines["kriging_without_embeddings"])

@@ -43,7 +43,7 @@ def methods_paragraph(model: Model) -> str:
     if getattr(model.estimator.learner, "local", None) is not None:
         learner += ", and solved with inducing points and a Vecchia approximation"
     sentences = [
-        f"We modelled {model.quantity.name} at {metrics['n_samples']:,} samples with undermap {__version__}, "
+        f"We modelled {model.quantity.label()} at {metrics['n_samples']:,} samples with undermap {__version__}, "
         f"from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"
         f"{' and ' * bool(others)}{', '.join(others)}.",
         f"The learner was {learner}.",

@@ -54,7 +54,7 @@ def write_model_report(path: Path, built: Built, region: Region, previews: list[
 
 
 def target_label(model: Model) -> str:
-    name, units = model.quantity.name, model.quantity.units
+    name, units = model.quantity.label(), model.quantity.units
     return f"{name} ({units})" if units else name
 
 

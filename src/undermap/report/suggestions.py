@@ -43,7 +43,7 @@ def suggestion_figure(
         low, high = colour_range(errors)
         shades = axes.imshow(shown, cmap=_BLUES, vmin=low, vmax=high, **placing)
         units = f" ({model.quantity.units})" if model.quantity.units else ""
-        label = literal(f"Expected error of {model.quantity.name} today{units}. White dots are the samples so far")
+        label = literal(f"Expected error of {model.quantity.label()} today{units}. White dots are the samples so far")
         figure.colorbar(shades, ax=axes, location="bottom", extend="both", aspect=32, pad=0.02).set_label(label, size=9)
         draw_samples(axes, grid, model.sample_positions)
     rows, columns = grid.to_cells(*places)

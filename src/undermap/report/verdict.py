@@ -20,9 +20,13 @@ def verdict(metrics: State) -> Verdict:
     validation, region, skill, units = metrics["validation"], metrics["region"], metrics["skill"], metrics["units"]
     error, rival = amount(validation["rmse"], units), _RIVALS[skill["against"]]
     rival_rmse = metrics["baselines"][skill["against"]]["rmse"]
-    points = []
+    share, points = region.get("applicable_share"), []
     if skill["has_skill"]:
-        headline = f"Expect this map of {metrics['target']} to be off by about {error}."
+        bound = "at least" if region["beyond_validation"] else "about"
+        headline = f"Expect this map of {metrics['target']} to be off by {bound} {error}."
+        if share is not None and share < 0.5:
+            headline = "Most of this region is unlike the samples, and the error there is unknown. "
+            headline += f"Elsewhere it is {bound} {error}."
         points.append(
             f"That is the typical error (RMSE) on samples that the model had not seen. Using {rival} instead would "
             f"give {amount(rival_rmse, units)}."
@@ -44,7 +48,6 @@ def verdict(metrics: State) -> Verdict:
         f"Intervals meant to hold {metrics['level']:.0%} of measurements held {validation['coverage']:.0%} of the "
         "unseen ones."
     )
-    share = region.get("applicable_share")
     points += _outside_by_depth(region) or [_outside(share, "of the region")]
     points += _cautions(metrics) + [SIMULATED] * bool(metrics.get("simulated"))
     doubtful = region["beyond_validation"] or (share is not None and 1 - share > _MUCH_OUTSIDE)
@@ -58,7 +61,7 @@ def reminders(metrics: State, applicable_share: float | None) -> list[str]:
     )
     lines = [SIMULATED] if metrics.get("simulated") else []
     lines += [error] if metrics["skill"]["has_skill"] else [f"This model showed no skill. {error}"]
-    return lines if applicable_share is None else [*lines, _outside(applicable_share, "of these places")]
+    return lines if applicable_share is None else [*lines, _outside(applicable_share, "of this ground")]
 
 
 def _embeddings(metrics: State) -> str:

@@ -38,6 +38,10 @@ def parse_interval(interval: object) -> tuple[float, float]:
     raise InputError(f"--interval takes a top and a bottom in cm, such as 0-30, not {interval!r}.")
 
 
+def interval_label(interval: object) -> str | None:
+    return None if interval is None else "{:g}-{:g}".format(*parse_interval(interval))
+
+
 def profile_numbers(samples: Samples, site_column: str | None) -> pd.Series:
     """The profile of each kept row, by position in the table: rows of one place, year and site name."""
     parts = [samples.lon, samples.lat] + ([] if samples.year is None else [samples.year])
