@@ -70,6 +70,13 @@ def test_noise_shows_no_skill(survey):
     assert undermap.compare(survey, "value", covariates="wet", **QUICK).findings[0].startswith("With random folds")
 
 
+def test_a_median_gets_no_credit_for_being_judged_in_logarithms(survey):
+    rng, many = np.random.default_rng(1), pd.concat([survey] * 10, ignore_index=True)
+    many = many.assign(lon=rng.uniform(10, 14, 1200), vs30=300 * np.exp(rng.uniform(-2, 2, 1200)))
+    result = undermap.compare(many, property="vs30", **QUICK)
+    assert result.findings[0].startswith("No skill")
+
+
 def test_polygons_are_left_out_one_at_a_time(survey, strips):
     by_column = survey.assign(strip=survey["lon"].astype(int))
     result = undermap.compare(survey, "value", **QUICK | {"cv": "group,random", "group": f"{strips}:name"})

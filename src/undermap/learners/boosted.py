@@ -6,6 +6,7 @@ A fitted model needs no XGBoost to predict, and a stored one never reaches XGBoo
 import json
 import math
 from copy import copy
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Array, Floats, State
 from undermap.core.errors import import_extra
 from undermap.core.running import in_parallel
 from undermap.learners.forest.predicting import summed_predictions
@@ -64,7 +65,7 @@ class Boosted(RegressorMixin, BaseEstimator):
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         booster = xgboost.train(parameters | {"seed": seed, "nthread": 1, "base_score": 0.0}, rows, rounds)
         grown = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-        self.trees_ = Trees.joined([_as_arrays(tree) for tree in grown])
+        self.trees_ = _as_arrays(grown)
         return self
 
     def predict(self, X: Floats) -> Floats:
@@ -99,15 +100,18 @@ class Boosted(RegressorMixin, BaseEstimator):
         return boosted
 
 
-def _as_arrays(tree: dict[str, Any]) -> Trees:
-    left, condition = np.array(tree["left_children"]), np.array(tree["split_conditions"], np.float32)
-    is_leaf = left < 0
-    assert (is_leaf | (np.array(tree["right_children"]) == left + 1)).all()
+def _as_arrays(grown: list[dict[str, Any]]) -> Trees:
+    def joined(key: str, kind: type) -> Array:
+        return np.fromiter(chain.from_iterable(tree[key] for tree in grown), kind)
+
+    left, condition = joined("left_children", np.int64), joined("split_conditions", np.float32)
+    is_leaf, roots = left < 0, np.cumsum([0, *(len(tree["left_children"]) for tree in grown)])
+    assert (is_leaf | (joined("right_children", np.int64) == left + 1)).all()
     # XGBoost sends a value equal to the threshold right, and keeps a leaf's value in place of its threshold.
     return Trees(
-        roots=np.array([0, len(left)], np.uint32),
-        feature=np.where(is_leaf, 0, tree["split_indices"]).astype(np.uint32),
+        roots=roots.astype(np.uint32),
+        feature=np.where(is_leaf, 0, joined("split_indices", np.int64)).astype(np.uint32),
         threshold=np.where(is_leaf, np.float32(np.inf), np.nextafter(condition, np.float32(-np.inf))),
-        left=np.where(is_leaf, np.arange(len(left)), left).astype(np.uint32),
+        left=np.where(is_leaf, np.arange(len(left)), left + np.repeat(roots[:-1], np.diff(roots))).astype(np.uint32),
         value=np.where(is_leaf, condition, 0).astype(np.float64),
     )

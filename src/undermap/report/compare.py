@@ -35,8 +35,9 @@ def error_of(study: Study, row: Any) -> str:
 
 
 def target_label(study: Study) -> str:
+    """The header's own units may be those from before a conversion."""
     name, units = str(study.attached.samples.target_name), study.attached.samples.units
-    return f"{name} ({units})" if units and units not in name else name
+    return f"{name.partition(' (')[0]} ({units})" if units else name
 
 
 def against_best(study: Study, row: Any) -> str:
@@ -49,6 +50,11 @@ def reference_findings(study: Study, rows: pd.DataFrame) -> list[str]:
         f"On the same {row['n']:,} samples, {entry_name(row)} has {error_of(study, row)}: {against_best(study, row)}."
         for _, row in rows[rows["learner"] == REFERENCE].iterrows()
     ]
+
+
+def remarks(study: Study) -> list[str]:
+    dropped = len(study.attached.samples.dropped)
+    return [*study.notes, *[f"{dropped:,} row(s) were left out; dropped.csv gives each one's reason."] * (dropped > 0)]
 
 
 def contest_findings(study: Study, contest: Contest) -> list[str]:
@@ -70,7 +76,7 @@ def contest_findings(study: Study, contest: Contest) -> list[str]:
     for name, rows in later:
         own = rows[rows["best"]].iloc[0]
         found.append(f"With {name} folds the best is {entry_name(own)}, with {error_of(study, own)}.")
-    return [*found, *reference_findings(study, first), *study.notes]
+    return [*found, *reference_findings(study, first), *remarks(study)]
 
 
 def write_contest_report(path: Path, study: Study, contest: Contest) -> None:

@@ -18,6 +18,7 @@ from undermap.report.compare import (
     entry_name,
     error_of,
     reference_findings,
+    remarks,
     write_comparison,
 )
 from undermap.report.diagnostics import observed_against_predicted
@@ -69,7 +70,7 @@ def paper_findings(study: Study, paper: PaperRun) -> list[str]:
         scale = f"{recipe.scales[0]:,.0f} m" if recipe.scales else "an unknown scale"
         layer = f", from {recipe.year}" if recipe.year not in (None, YEAR) else ""
         found.append(f"The paper's embeddings are of {YEAR} at 1 km. These are at {scale}{layer}.")
-    return [*found, *study.notes, CAUTION]
+    return [*found, *remarks(study), CAUTION]
 
 
 def write_paper_report(path: Path, study: Study, paper: PaperRun, preview: Preview | None) -> None:

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from undermap.analysis.compare.features import FeatureSet
@@ -74,10 +75,17 @@ def run_contest(study: Study, pairings: list[Pairing], schemes: list[str]) -> Co
     tables = [score_entries(entries[own.tobytes()] + references, study, s, study.scored) for s, own in folds.items()]
     first, rows = folds[schemes[0]], study.scored
     best = entries[first.tobytes()][int(tables[0]["best"].argmax())].predicted
-    simplest = trend_only(study.training, first)
+    simplest = _simplest(study, first)
     gaps = differences(study.training.y[rows], simplest[rows], best[rows], study.clusters(schemes[0], rows))
     has_skill = gaps.get(f"{study.ranked_by}_diff_lower", 0) > 0
     return Contest(pd.concat(tables, ignore_index=True), pairings, best, bool(has_skill))
+
+
+def _simplest(study: Study, folds: Ints) -> Floats:
+    """The average, or a line through depth, on the scale that the entries are judged on."""
+    if study.ranked_by == "rmse":
+        return trend_only(study.training, folds)
+    return np.exp(trend_only(replace(study.training, y=np.log(study.training.y)), folds))
 
 
 def held_out_entry(study: Study, pairing: Pairing, scheme: str, folds: Ints) -> Entry:

@@ -47,7 +47,7 @@ def differences(observed: Floats, predicted: Floats, best: Floats, clusters: Int
         # a - b = (a² - b²) / (a + b)
         losses[f"rmse{suffix}"] = squares, 1 / (np.sqrt(squares.mean(axis=1)).sum() or 1.0)
         losses[f"r2{suffix}"] = squares, -1 / (scaled[0].var() or np.nan)
-    found = {}
+    found: dict[str, float] = {}
     for metric, (pair, factor) in losses.items():
         mean, *ends, _ = clustered_mean(factor * (pair[0] - pair[1]), clusters)
         lower, upper = np.where(np.isfinite(ends), ends, np.nan)
