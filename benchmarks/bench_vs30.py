@@ -65,6 +65,7 @@ def national_study():
 
 
 def protocol(folder, study):
+    their_errors = {}
     if QUICK:
         with patch.object(vs30_paper, "SEARCH", SEARCH):
             undermap.compare(STATIONS, out=folder, protocol="paper", quiet=True, **NATIONAL)
@@ -75,11 +76,13 @@ def protocol(folder, study):
         yield speed_row("The paper's protocol", ours, "scikit-learn and XGBoost", theirs)
     table = pd.read_csv(folder / "table1.csv").set_index(["features", "learner"])
     for name, row in table.iterrows():
-        peer = "" if QUICK or name not in their_errors else f"script: {their_errors[name]:.4f}"
+        peer = f"script: {their_errors[name]:.4f}" if name in their_errors else ""
         errors = f"{row['rmse_log']:.4f} ({row['rmse']:.1f} m/s); blocks {row['rmse_log_block']:.4f}"
         yield Row(f"Log RMSE, {name[1]} on {name[0]}", errors, peer)
     errors = table["rmse_log"]
-    yield ratio_row("random split (target 0.90)", errors["AE+slope", "kriging"], errors.drop("kriging", level=1))
+    rivals = errors.drop("kriging", level=1).to_dict()
+    rivals |= {(features, f"the script's {learner}"): error for (features, learner), error in their_errors.items()}
+    yield ratio_row("random split (target 0.90)", errors["AE+slope", "kriging"], pd.Series(rivals))
 
 
 def plain_script(folder, study):
