@@ -15,6 +15,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 bench: .venv/.installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
 

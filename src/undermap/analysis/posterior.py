@@ -38,7 +38,7 @@ class Posterior:
             rows = tuning_rows(sites, np.random.default_rng(seed))
             process = fit_process(sites.take(rows), y[rows], errors=errors[rows], seed=seed).process
         standard, known_noise = (y - process.centre) / process.scale, (errors / process.scale) ** 2
-        return cls(process, process.axis.place(sites), standard, known_noise, process is not estimator.learner)
+        return cls(process, process.metric.place(sites), standard, known_noise, process is not estimator.learner)
 
     @property
     def is_exact(self) -> bool:

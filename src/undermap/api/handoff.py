@@ -165,7 +165,7 @@ def _converted_map(
         )
     plan = replace(plan, windows=map_windows(plan.grid, region, predictors))
     predictors.confirm_download(tiles=plan.tiles, yes=yes)
-    with staged(out.parent) as stage:
+    with staged(out.parent, out.name) as stage:
         (scratch := stage / "map").mkdir()
         vs30_map = out.with_suffix(".tif")
         (preview,) = plan.write(model, predictors, Layers(request.level), vs30_map, scratch)

@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,8 +29,6 @@ def build_app() -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
     app.callback()(_root)
     for name in _COMMANDS:
-        if not (Path(__file__).parent / "commands" / f"{name}.py").exists():
-            continue
         command = import_module(f"undermap.cli.commands.{name}").COMMAND
         app.command(command.name, help=command.help)(command.callback())
     return app

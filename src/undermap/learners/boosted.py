@@ -11,16 +11,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Array, Floats, State
 from undermap.core.errors import import_extra
-from undermap.core.running import in_parallel
-from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.predicting import summed_on_threads
 from undermap.learners.forest.trees import Trees
-
-_ROWS_PER_TASK = 2048
+from undermap.learners.weights import checked_weights
 
 
 class Boosted(RegressorMixin, BaseEstimator):
@@ -53,15 +51,12 @@ class Boosted(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
-        if sample_weight is not None:
-            sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
-            if sample_weight.shape != y.shape or not sample_weight.any():
-                raise ValueError("sample_weight needs one weight for each row, and they cannot all be zero.")
+        weights = checked_weights(sample_weight, len(y))
         # Centred here, a target far from zero loses nothing to XGBoost's single precision.
-        self.offset_ = float(np.average(y, weights=sample_weight))
+        self.offset_ = float(np.average(y, weights=weights))
         xgboost, parameters = import_extra("xgboost", "xgboost"), self.get_params()
         rounds, seed = parameters.pop("n_estimators"), parameters.pop("random_state")
-        rows = xgboost.QuantileDMatrix(X, y - self.offset_, weight=sample_weight, max_bin=self.max_bin, nthread=1)
+        rows = xgboost.QuantileDMatrix(X, y - self.offset_, weight=weights, max_bin=self.max_bin, nthread=1)
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         booster = xgboost.train(parameters | {"seed": seed, "nthread": 1, "base_score": 0.0}, rows, rounds)
         grown = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
@@ -71,9 +66,7 @@ class Boosted(RegressorMixin, BaseEstimator):
     def predict(self, X: Floats) -> Floats:
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
-        blocks = [X[start : start + _ROWS_PER_TASK] for start in range(0, max(len(X), 1), _ROWS_PER_TASK)]
-        sums = in_parallel(lambda block: summed_predictions(self.trees_, block), blocks)
-        return np.concatenate(list(sums)) + self.offset_
+        return summed_on_threads(self.trees_, X) + self.offset_
 
     def pruned(self, n_estimators: int) -> Self:
         """Without fitting again, the model that fewer rounds give."""

@@ -11,6 +11,7 @@ class Sites:
     n_embedding: int
     xyz: Floats  # Earth-centred metres
     depth: Floats | None = None  # metres
+    embedding_spreads: Floats | None = None  # what each dimension was divided by
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -24,9 +25,8 @@ class Sites:
         return self.features[:, self.n_embedding :]
 
     def take(self, rows: Flags | Ints | slice) -> "Sites":
-        return Sites(
-            self.features[rows], self.n_embedding, self.xyz[rows], None if self.depth is None else self.depth[rows]
-        )
+        depth = None if self.depth is None else self.depth[rows]
+        return replace(self, features=self.features[rows], xyz=self.xyz[rows], depth=depth)
 
     def without_embeddings(self) -> "Sites":
-        return replace(self, features=self.covariates, n_embedding=0)
+        return replace(self, features=self.covariates, n_embedding=0, embedding_spreads=None)

@@ -52,6 +52,7 @@ def _check_sites(sites: Sites, n_features: int, n_embedding: int) -> None:
     _require(
         sites.features.dtype == np.float32 and (sites.depth is None or sites.depth.shape == (len(sites),)), "features"
     )
+    _require(sites.embedding_spreads is None or sites.embedding_spreads.shape == (n_embedding,), "features")
 
 
 def _check_process(process: Process, n_features: int, n_embedding: int) -> None:
@@ -59,6 +60,8 @@ def _check_process(process: Process, n_features: int, n_embedding: int) -> None:
     _check_sites(expansion.sites, n_features, n_embedding)
     _require(expansion.weights.shape == (len(expansion.sites),), "weights")
     _require(covariance.covariate_lengths.shape == (n_features - n_embedding,), "covariance")
+    weights = process.metric.feature_weights
+    _require(weights is None or (weights.shape == (n_features,) and weights.dtype == np.float32), "metric")
     terms = [(covariance.ground_variances, covariance.ground_ranges)]
     if local is not None:
         rows = len(local.xyz)

@@ -41,7 +41,7 @@ class Encoding:
         np.subtract(values.embeddings, self.means[:n_embedding], out=features[:, :n_embedding])
         np.subtract(columns, self.means[n_embedding:], out=features[:, n_embedding:])
         features /= self.deviations
-        return Sites(features, n_embedding, xyz, depth)
+        return Sites(features, n_embedding, xyz, depth, self.deviations[:n_embedding])
 
 
 def surface_features(sites: Sites) -> Floats:

@@ -13,6 +13,7 @@ from undermap.model.encoding import Encoding, surface_features
 from undermap.model.estimator import Estimator, Method, Training
 from undermap.model.predictors import UNSEEN_CLASS, Values
 from undermap.model.recipe import Recipe
+from undermap.properties.presets import preset_for
 from undermap.validation.applicability import Applicability, DepthSupport, nearest_distance
 from undermap.validation.intervals import Calibration, Situation
 
@@ -30,7 +31,10 @@ class Quantity:
     stock: bool = False  # whether the column's contents were summed into stocks
 
     def label(self) -> str:
-        return self.name + " stock" * self.stock + (f" at {self.interval} cm" if self.interval else "")
+        """Where a preset converts the values, the column's name may state other units than theirs."""
+        preset = preset_for(self.property)
+        name = preset.label if preset.units and preset.label else self.name
+        return name + " stock" * self.stock + (f" at {self.interval} cm" if self.interval else "")
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,8 @@ def _log_suits(y: Floats, depth: Floats | None) -> bool:
     if y.min() < 0:
         return False
     plain, logged = (_skewness(_tamed(_without_trend(values, depth))) for values in (y, np.log(y + _log_offset(y))))
-    return plain > _SKEWED and abs(logged) < plain
+    # With few rows the skewness is itself uncertain, so it must pass by its standard error.
+    return plain > _SKEWED + np.sqrt(6 / len(y)) and abs(logged) < plain
 
 
 def _without_trend(values: Floats, depth: Floats | None) -> Floats:

@@ -14,7 +14,7 @@ from undermap.analysis.compare.study import Study
 from undermap.report.diagnostics import observed_against_predicted
 from undermap.report.numbers import amount, number
 from undermap.report.page import COLOURS, Picture, literal, new_figure, write_page
-from undermap.sources.covariates import FAMILIES, credits
+from undermap.sources.covariates import credits_of
 
 HEADINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "rmse_log": "RMSE of log10", "r2_log": "R² of log10"}
 SCHEME_MEANINGS = {
@@ -105,8 +105,6 @@ def write_comparison(
     path: Path, study: Study, findings: list[str], parts: list[dict[str, Any]], methods: str, tone: str = ""
 ) -> None:
     samples, recipe = study.attached.samples, study.attached.predictors.recipe
-    years = [] if samples.year is None else np.unique(samples.year).tolist()
-    built_in = [source for source in recipe.covariate_sources if source["kind"] in FAMILIES]
     write_page(
         path,
         "compare.html",
@@ -119,7 +117,7 @@ def write_comparison(
         sections=parts,
         reasons=samples.dropped_rows()["reason"].value_counts().head(20).rename("rows").reset_index(),
         methods=methods,
-        credits=[text for source in built_in for text in credits(source["names"], dem=source.get("dem"), years=years)],
+        credits=credits_of(recipe.covariate_sources, samples.year),
     )
 
 

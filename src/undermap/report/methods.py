@@ -8,7 +8,7 @@ from undermap.report.numbers import amount, distance, number
 
 _LEARNERS = {
     "kriging": (
-        "a Gaussian process whose covariance is the sum of a squared-exponential term on the standardised embedding, "
+        "a Gaussian process whose covariance is the sum of a squared-exponential term on the embedding, "
         "three exponential terms on distance{covariates} and noise, tuned by marginal likelihood under weak priors"
     ),
     "forest": "a random forest (Breiman, 2001)",

@@ -15,7 +15,7 @@ from undermap.report import diagnostics, maps
 from undermap.report.methods import methods_paragraph
 from undermap.report.page import Picture, Section, write_page
 from undermap.report.verdict import verdict
-from undermap.sources.covariates import FAMILIES, credits
+from undermap.sources.covariates import credits_of
 
 _MOST_LISTED = 500
 _MOST_DEPTHS_DRAWN = 6
@@ -49,7 +49,7 @@ def write_model_report(path: Path, built: Built, region: Region, previews: list[
         reasons=dropped["reason"].value_counts().head(20).rename("rows").reset_index(),
         dropped=dropped.head(_MOST_LISTED).astype(str),
         methods=methods_paragraph(model),
-        credits=_credits(model),
+        credits=credits_of(model.recipe.covariate_sources, model.years),
     )
 
 
@@ -132,13 +132,3 @@ def _property_sections(built: Built, previews: list[Preview]) -> list[Section]:
     if (name := built.model.quantity.property) in ("vs30", "temperature"):
         return import_module(f"undermap.report.{name}").sections(built, previews)
     return []
-
-
-def _credits(model: Model) -> list[str]:
-    years = [] if model.years is None else np.unique(model.years).tolist()
-    return [
-        credit
-        for source in model.recipe.covariate_sources
-        if source["kind"] in FAMILIES
-        for credit in credits(source["names"], dem=source.get("dem"), years=years)
-    ]

@@ -31,6 +31,12 @@ def verdict(metrics: State) -> Verdict:
             f"That is the typical error (RMSE) on samples that the model had not seen. Using {rival} instead would "
             f"give {amount(rival_rmse, units)}."
         )
+    elif validation["rmse"] < 0.9 * rival_rmse and (validation["r2"] or 0) > 0.1:
+        headline = f"No skill is proven: the model predicts {metrics['target']} better than {rival}, but not reliably."
+        points.append(
+            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for {rival}. "
+            "The gain comes from too few places to rule out chance. Add samples, or keep --region close to them."
+        )
     else:
         headline = f"This model has no skill: it does not predict {metrics['target']} reliably better than {rival}."
         points.append(
@@ -60,7 +66,7 @@ def reminders(metrics: State, applicable_share: float | None) -> list[str]:
         f"The typical error (RMSE) on held-out samples is {amount(metrics['validation']['rmse'], metrics['units'])}."
     )
     lines = [SIMULATED] if metrics.get("simulated") else []
-    lines += [error] if metrics["skill"]["has_skill"] else [f"This model showed no skill. {error}"]
+    lines += [error] if metrics["skill"]["has_skill"] else [f"No skill was proven for this model. {error}"]
     return lines if applicable_share is None else [*lines, _outside(applicable_share, "of this ground")]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import date
 from functools import partial
 
-from undermap.core.arrays import State
+from undermap.core.arrays import Ints, State
 from undermap.core.errors import InputError, require_choice
 from undermap.sources.source import Source
 
@@ -67,6 +67,13 @@ def credits(names: Iterable[str], *, dem: str | None = None, years: Iterable[int
     families = {_FAMILY_OF.get(name) for name in names} - ({"terrain"} if dem else set())
     span = ", ".join(map(str, sorted(set(years)))) or f"2015-{date.today().year}"
     return [credit.format(years=span) for family, credit in _CREDITS.items() if family in families]
+
+
+def credits_of(descriptions: list[State], years: Ints | None) -> list[str]:
+    """The same for the sources that a recipe records, at the samples' years."""
+    distinct = [] if years is None else set(years.tolist())
+    built_in = [source for source in descriptions if source["kind"] in FAMILIES]
+    return [text for source in built_in for text in credits(source["names"], dem=source.get("dem"), years=distinct)]
 
 
 def open_builtin(

@@ -12,7 +12,7 @@ from undermap.validation.folds import place_numbers
 
 _ALL_ROWS = 6000
 _REFERENCE_ROWS = 3000
-_PRODUCTS_AT_ONCE = 500_000
+_PRODUCTS_AT_ONCE = 200_000
 # float32 cannot tell smaller distances than this share of the mean from zero.
 _ROUNDING = 2e-3
 
@@ -23,16 +23,16 @@ _DEPTH_STEP = 1.05
 
 def nearest_distance(places: Floats, reference: Floats, *, beyond: float | None = None) -> Floats:
     """From each row of ``places`` to the nearest row of ``reference``, perhaps ignoring those within ``beyond``."""
-    right = np.column_stack([reference, -np.vecdot(reference, reference) / 2]).astype(np.float32)
+    left = np.column_stack([reference, -np.vecdot(reference, reference) / 2]).astype(np.float32)
     nearest = np.empty(len(places), dtype=np.float32)
     step = max(_PRODUCTS_AT_ONCE // len(reference), 128)
     for start in range(0, len(places), step):
         block = places[start : start + step]
         norms = np.einsum("ij,ij->i", block, block)
-        closeness = np.column_stack([block, np.ones(len(block), dtype=np.float32)]) @ right.T
+        closeness = left @ np.vstack([block.T, np.ones(len(block), dtype=np.float32)])
         if beyond is not None:
-            closeness[closeness > (norms[:, None] - beyond**2) / 2] = -np.inf
-        nearest[start : start + step] = norms - 2 * closeness.max(axis=1)
+            closeness[closeness > (norms - beyond**2) / 2] = -np.inf
+        nearest[start : start + step] = norms - 2 * closeness.max(axis=0)
     return np.sqrt(np.maximum(nearest, 0))
 
 

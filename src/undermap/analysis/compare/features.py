@@ -35,10 +35,10 @@ class FeatureSet:
         return len(self.scales) * DIMENSIONS == recipe.n_embedding
 
     def of(self, training: Training, encoding: Encoding, recipe: Recipe) -> Training:
-        features = np.ascontiguousarray(training.sites.features[:, self._columns(encoding, recipe)])
-        return replace(
-            training, sites=replace(training.sites, features=features, n_embedding=len(self.scales) * DIMENSIONS)
-        )
+        columns, n_embedding = self._columns(encoding, recipe), len(self.scales) * DIMENSIONS
+        features, spreads = training.sites.features.take(columns, axis=1), encoding.deviations[columns[:n_embedding]]
+        sites = replace(training.sites, features=features, n_embedding=n_embedding, embedding_spreads=spreads)
+        return replace(training, sites=sites)
 
     def narrowed(self, attached: Attached) -> Attached:
         """The same samples, as if only this set's covariates had been asked for."""

@@ -30,7 +30,7 @@ def next_samples(
     """Add to a model's samples. ``targets`` stand for the region, and their errors count in the user's units."""
     posterior, target = Posterior.of(training, estimator, seed), estimator.target
     weights = slopes(target, targets, target.quantile(estimator.evaluate(targets).mean, targets)) ** 2
-    candidates, targets = (posterior.process.axis.place(sites) for sites in (candidates, targets))
+    candidates, targets = (posterior.process.metric.place(sites) for sites in (candidates, targets))
     rows, variances = _greedy(posterior.near(targets)[0], candidates, targets, weights, n, spacing)
     return Choice(rows, 1 - np.sqrt(variances[1:] / variances[0]))
 

@@ -74,7 +74,7 @@ class Intervals:
     def __init__(self, model: Model, posterior: Posterior, places: Sites, level: float) -> None:
         self.target, self.posterior = model.estimator.target, posterior
         self.multiples = np.array(model.trust.calibration.bounds(level))
-        self.known, self.weights = posterior.near(posterior.process.axis.place(places))
+        self.known, self.weights = posterior.near(posterior.process.metric.place(places))
 
     def of(self, average: Average, probes: Probes) -> tuple[float, float]:
         # A mean that many samples pin down has a small variance, which only many probes resolve.
@@ -98,7 +98,7 @@ class Intervals:
     def _variance(self, probes: Probes, factors: Floats) -> float:
         """The mean square error of the sum of ``factors`` times the map, in the process's own scale."""
         process, covariance = self.posterior.process, self.known.covariance
-        places = process.axis.place(probes.sites)
+        places = process.metric.place(probes.sites)
         prior, with_samples = 0.0, np.zeros(len(self.known.sites))
         for start in range(0, len(places), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
@@ -111,7 +111,7 @@ class Intervals:
 
     def _scaling(self, probes: Probes) -> float:
         """The ratio of the variance that validation found for a measurement here to that which the process gives."""
-        places = self.posterior.process.axis.place(probes.sites)
+        places = self.posterior.process.metric.place(probes.sites)
         variances = self.known.variance(places) + self.posterior.known_noise.mean()
         if self.weights is not None:
             kriged = self.known.covariance.between(places, self.known.sites) @ self.weights

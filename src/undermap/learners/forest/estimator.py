@@ -7,17 +7,16 @@ from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Floats, State
 from undermap.core.running import in_parallel
 from undermap.learners.forest.bagging import Batch, batches
 from undermap.learners.forest.growing import Rules, Training, grow
-from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.predicting import summed_on_threads
 from undermap.learners.forest.trees import Trees
-
-_ROWS_PER_TASK = 2048
+from undermap.learners.weights import checked_weights
 
 
 class Forest(RegressorMixin, BaseEstimator):
@@ -54,13 +53,9 @@ class Forest(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
-        rules, chances = self._rules(), None
-        if sample_weight is not None:
-            weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
-            if weights.shape != y.shape or not weights.any():
-                raise ValueError("sample_weight needs one weight for each row, and they cannot all be zero.")
-            X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-            chances = weights / weights.sum() if np.ptp(weights) else None
+        rules, weights = self._rules(), checked_weights(sample_weight, len(y))
+        X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+        chances = weights / weights.sum() if np.ptp(weights) else None
         training, seed = Training.of(X, y), check_random_state(self.random_state).randint(2**31 - 1)
 
         def grow_batch(batch: Batch) -> tuple[Trees, Floats]:
@@ -76,9 +71,7 @@ class Forest(RegressorMixin, BaseEstimator):
     def predict(self, X: Floats) -> Floats:
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
-        blocks = [X[start : start + _ROWS_PER_TASK] for start in range(0, max(len(X), 1), _ROWS_PER_TASK)]
-        sums = in_parallel(lambda block: summed_predictions(self.trees_, block), blocks)
-        return np.concatenate(list(sums)) / self.trees_.size
+        return summed_on_threads(self.trees_, X) / self.trees_.size
 
     def pruned(self, n_estimators: int, max_depth: int | None = None) -> Self:
         """Without fitting again, the forest that these lower limits give. It has no ``feature_importances_``."""

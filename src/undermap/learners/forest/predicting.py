@@ -7,11 +7,18 @@ together, so they cost little more than one. Several trees advance level by leve
 import numpy as np
 
 from undermap.core.arrays import Array, Floats
+from undermap.core.running import in_parallel
 from undermap.learners.forest.lanes import BITS, add_at_bits, bits_above, kernel
 from undermap.learners.forest.trees import Trees
 
 _TREES_TOGETHER = 16
+_ROWS_PER_TASK = 2048
 _CACHE_LINE = 64
+
+
+def summed_on_threads(trees: Trees, X: Floats) -> Floats:
+    blocks = [X[start : start + _ROWS_PER_TASK] for start in range(0, max(len(X), 1), _ROWS_PER_TASK)]
+    return np.concatenate(list(in_parallel(lambda block: summed_predictions(trees, block), blocks)))
 
 
 def summed_predictions(trees: Trees, X: Floats) -> Floats:

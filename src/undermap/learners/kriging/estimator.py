@@ -47,4 +47,4 @@ class Kriging(RegressorMixin, BaseEstimator):
     def _sites(self, X: Floats) -> Sites:
         features = ((X[:, :-2] - self.mean_) / self.scale_).astype(np.float32)
         n_embedding = features.shape[1] if self.n_embedding is None else self.n_embedding
-        return Sites(features, n_embedding, to_xyz(X[:, -2], X[:, -1]))
+        return Sites(features, n_embedding, to_xyz(X[:, -2], X[:, -1]), None, self.scale_[:n_embedding])

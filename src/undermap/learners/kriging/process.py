@@ -1,55 +1,43 @@
 """A fitted Gaussian process: tuned, cleared of gross errors, and solved exactly or approximately by its size."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats
-from undermap.geo.globe import EARTH_RADIUS
 from undermap.learners.kriging import approximate
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Evaluation, Expansion
 from undermap.learners.kriging.lapack import enough_precision
 from undermap.learners.kriging.local import LocalField
+from undermap.learners.kriging.metric import Metric, candidate_metrics
 from undermap.learners.kriging.outliers import outlier_limit
 from undermap.learners.kriging.tuning import tune, tuning_rows
 from undermap.learners.sites import Sites
 
 EXACT_ROWS = 6000
 _RETUNINGS = 3
-# The spread of depths, as a share of the spread on the ground, that the likelihood chooses among.
-_DEPTH_SHARES = (0.01, 0.06, 0.35)
-
-
-@dataclass(frozen=True)
-class DepthAxis:
-    """Depth as a third direction of distance, in which a metre counts as ``stretch`` metres along the ground."""
-
-    stretch: float = 0.0
-    centre: float = 0.0
-
-    def place(self, sites: Sites) -> Sites:
-        if sites.depth is None:
-            return sites
-        return replace(sites, xyz=sites.xyz * (1 + self.stretch * (sites.depth - self.centre) / EARTH_RADIUS)[:, None])
 
 
 @dataclass(frozen=True)
 class Process:
-    """The covariance applies to (y - centre) / scale, between sites that ``axis`` has placed."""
+    """The covariance applies to (y - centre) / scale, between sites that ``metric`` has placed."""
 
     centre: float
     scale: float
-    axis: DepthAxis
+    metric: Metric
     expansion: Expansion
     local: LocalField | None = None
 
     def evaluate(self, places: Sites) -> Evaluation:
-        places = self.axis.place(places)
+        places = self.metric.place(places)
         mean, feature_distance, ground_distance = self.expansion.evaluate(places)
         if self.local is not None:
             detail, ground_distance = self.local.predict(places.xyz)
             mean, feature_distance = mean + detail, None
+        # Distances are of use to the caller only where the metric has not changed them.
+        if self.metric.feature_weights is not None:
+            feature_distance = None
         distances = (feature_distance, ground_distance) if places.depth is None else ()
         return Evaluation(self.centre + self.scale * mean, *distances)
 
@@ -65,7 +53,7 @@ class ProcessFit:
         process = self.process
         if self.conditioned is None:
             return process.evaluate(places).mean, None
-        places = process.axis.place(places)
+        places = process.metric.place(places)
         mean = process.centre + process.scale * process.expansion.exactly(places)
         return mean, process.scale**2 * self.conditioned.variance(places)
 
@@ -81,28 +69,22 @@ def fit_process(
         centre, scale = float(y[rows].mean()), float(y[rows].std()) or 1.0
         standard, known_noise = (y - centre) / scale, (errors / scale) ** 2
         part = sites.take(rows)
-        tried = [(tune(axis.place(part), standard[rows], known_noise[rows]), axis) for axis in _depth_axes(part)]
-        (covariance, residuals, _), axis = max(tried, key=lambda pair: pair[0].log_posterior)
+        tried = [
+            (tune(metric.place(part), standard[rows], known_noise[rows]), metric) for metric in candidate_metrics(part)
+        ]
+        (covariance, residuals, _), metric = max(tried, key=lambda pair: pair[0].log_posterior)
         sizes = np.abs(residuals)
         # Only errors large enough to have moved the tuning are worth tuning again for; the solver finds the rest.
         gross = (sizes > max(outlier_limit(residuals), 0.7 * sizes.max())) & (sizes**2 > 0.1 * np.sum(sizes**2))
         if not gross.any() or np.ptp(y[rows[~gross]]) == 0:
             break
         suspects[rows[gross]], rows = True, rows[~gross]
-    sites = axis.place(sites)
+    sites = metric.place(sites)
     if len(y) > exact_rows:
         expansion, local, outliers = approximate.solve(covariance, sites, standard, known_noise, suspects, rng)
-        return ProcessFit(Process(centre, scale, axis, expansion, local), outliers, None)
+        return ProcessFit(Process(centre, scale, metric, expansion, local), outliers, None)
     conditioned = Conditioned(
         covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance)
     )
     weights, outliers = conditioned.weights(standard, suspects)
-    return ProcessFit(Process(centre, scale, axis, Expansion(covariance, sites, weights)), outliers, conditioned)
-
-
-def _depth_axes(sites: Sites) -> list[DepthAxis]:
-    if sites.depth is None or np.ptp(sites.depth) == 0:
-        return [DepthAxis()]
-    # The cap keeps the shallowest reading on this side of the Earth's centre.
-    ratio = min(np.sqrt(sites.xyz.var(axis=0).sum()) / sites.depth.std(), 2 * EARTH_RADIUS / np.ptp(sites.depth))
-    return [DepthAxis(float(share * ratio), float(sites.depth.mean())) for share in _DEPTH_SHARES]
+    return ProcessFit(Process(centre, scale, metric, Expansion(covariance, sites, weights)), outliers, conditioned)

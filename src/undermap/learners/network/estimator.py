@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Floats, State
+from undermap.learners.weights import checked_weights
 
 _STOPPING_SHARE = 0.1
 # Limits in batches, which bind on large tables, where a few epochs teach as much as many do on small ones.
@@ -42,10 +43,7 @@ class Network(RegressorMixin, BaseEstimator):
         from undermap.learners.network.training import batches_an_epoch, epochs
 
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True, ensure_min_samples=2)
-        weights = np.ones(len(y)) if sample_weight is None else sample_weight
-        weights = check_array(weights, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
-        if weights.shape != y.shape or np.count_nonzero(weights) < 2:
-            raise ValueError("sample_weight needs one weight for each row, and at least two that are not zero.")
+        weights = checked_weights(sample_weight, len(y), fewest=2)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         rows = rng.permutation(np.flatnonzero(weights))
         X, y, weights = X[rows], y[rows], weights[rows]
