@@ -1,7 +1,8 @@
 """Mapping a raster
 
 `predict` on a 2048 x 2048 x 64 int8 file of real pixels, tiled and jittered, with 1,000 simulated samples: the whole
-command, all five layers. The peer is quantile-forest (100 trees) with a scikit-learn neighbour search on two threads,
+command, all five layers. The peer is quantile-forest (200 trees, the papers' smaller
+forest) with a scikit-learn neighbour search on two threads,
 timed without its imports and its fit.
 """
 

@@ -17,7 +17,7 @@ def main(samples, raster, out, rows_wanted):
     """Print the seconds that the first ``rows_wanted`` rows take, leaving out imports and fitting."""
     table = pd.read_parquet(samples)
     known = table.filter(regex=r"^A\d\d$").to_numpy(np.float32)
-    forest = RandomForestQuantileRegressor(100, max_features=8, min_samples_split=6, random_state=0).fit(
+    forest = RandomForestQuantileRegressor(200, max_features=8, min_samples_split=6, random_state=0).fit(
         known, table["y"]
     )
     mean, deviation = known.mean(axis=0), known.std(axis=0, ddof=1)

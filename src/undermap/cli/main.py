@@ -1,5 +1,7 @@
 """The ``undermap`` program."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -37,6 +39,9 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # BLAS is held to one thread in any case; saying so early saves starting the others.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries make a million lasting objects, which the collector would walk again and again, and once at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         build_app()(prog_name="undermap")
     except UndermapError as error:

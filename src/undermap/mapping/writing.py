@@ -24,7 +24,13 @@ from undermap.mapping.tile import MapJob, render_tile
 from undermap.mapping.tile_store import TileStore
 
 _PREVIEW_SIDE = 700
-_GDAL_CACHE_BYTES = 64 * 2**20
+_GDAL_SETTINGS = {
+    "GDAL_CACHEMAX": 64 * 2**20,
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_PAM_ENABLED": "NO",
+    # Compressing the temporary overviews would take half of the time.
+    "COG_TMP_COMPRESSION": "NONE",
+}
 
 
 @dataclass(frozen=True)
@@ -113,9 +119,7 @@ def _copy_as_cog(mosaic: Path, path: Path) -> None:
         "bigtiff": "IF_SAFER",
     }
     try:
-        with rasterio.Env(
-            GDAL_CACHEMAX=_GDAL_CACHE_BYTES, GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"
-        ):
+        with rasterio.Env(**_GDAL_SETTINGS):
             rasterio.shutil.copy(mosaic, path.with_suffix(".part"), driver="COG", num_threads=thread_count(), **options)
     except (RasterioError, CPLE_BaseError) as error:
         if "No space left" in str(error) or shutil.disk_usage(path.parent).free < 2**26:

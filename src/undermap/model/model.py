@@ -8,13 +8,14 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.geo.globe import arc_length, to_lonlat
+from undermap.learners.kriging.feature_sums import nearest_sample
 from undermap.learners.sites import Sites
 from undermap.model.encoding import Encoding, surface_features
 from undermap.model.estimator import Estimator, Method, Training
 from undermap.model.predictors import UNSEEN_CLASS, Values
 from undermap.model.recipe import Recipe
 from undermap.properties.presets import preset_for
-from undermap.validation.applicability import Applicability, DepthSupport, nearest_distance
+from undermap.validation.applicability import Applicability, DepthSupport
 from undermap.validation.intervals import Calibration, Situation
 
 LAYERS = ("prediction", "lower", "upper", "dissimilarity", "applicable")
@@ -91,7 +92,7 @@ class Model:
             mean, features, ground = self.estimator.evaluate(sites)
             if feature_distance is None or ground_distance is None:
                 feature_distance = (
-                    nearest_distance(surface_features(sites), self._reference) if features is None else features
+                    nearest_sample(surface_features(sites), self._reference) if features is None else features
                 )
                 ground_distance = self.ground_distance(xyz) if ground is None else arc_length(ground)
             spread = self.trust.calibration.spread.at(Situation(feature_distance, ground_distance, mean, depth))

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-import numba
 import numpy as np
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State
-from undermap.core.embedding import DIMENSION_NAMES, VALUE_OF_BYTE, decode, unit_length
+from undermap.core.embedding import DIMENSION_NAMES, decode, unit_length
 from undermap.geo.globe import METRES_PER_DEGREE, same_crs
 from undermap.geo.grid import Grid, Window
 from undermap.sources.raster_file import RasterFile, raster_paths
@@ -68,9 +67,11 @@ class RasterSource(Source):
         if len(self.files) == 1 and not self._averages(self.files[0]):
             pixels = self._same_pixels(self.files[0], tile)
             if pixels is not None:
+                from undermap.sources.decoding import decode_tile  # Numba is slow to import, and points need none
+
                 pixels = pixels.reshape(len(pixels), -1)
                 pixels = pixels if wanted.all() else np.compress(wanted, pixels, axis=1)
-                return (_decode_bands(pixels.view(np.uint8), VALUE_OF_BYTE) if pixels.dtype == np.int8 else pixels).T
+                return (decode_tile(pixels) if pixels.dtype == np.int8 else pixels).T
         return super().on_tile(tile, wanted, year)
 
     def spans(self, lon: Floats, lat: Floats) -> Flags:
@@ -183,12 +184,3 @@ def _sum_squares(file: RasterFile, lon: Floats, lat: Floats, side: float, sums: 
                 chunk_areas,
             )
         sums[points], areas[points] = chunk_sums, chunk_areas
-
-
-@numba.njit(cache=True, nogil=True)
-def _decode_bands(codes: Array, value_of_byte: Floats) -> Floats:
-    values = np.empty(codes.shape, dtype=np.float32)
-    for band in range(codes.shape[0]):
-        for pixel in range(codes.shape[1]):
-            values[band, pixel] = value_of_byte[codes[band, pixel]]
-    return values

@@ -6,14 +6,13 @@ together, so they cost little more than one. Several trees advance level by leve
 
 import numpy as np
 
-from undermap.core.arrays import Array, Floats
+from undermap.core.arrays import Array, Floats, aligned_zeros
 from undermap.core.running import in_parallel
 from undermap.learners.forest.lanes import BITS, add_at_bits, bits_above, kernel
 from undermap.learners.forest.trees import Trees
 
 _TREES_TOGETHER = 16
 _ROWS_PER_TASK = 2048
-_CACHE_LINE = 64
 
 
 def summed_on_threads(trees: Trees, X: Floats) -> Floats:
@@ -24,19 +23,13 @@ def summed_on_threads(trees: Trees, X: Floats) -> Floats:
 def summed_predictions(trees: Trees, X: Floats) -> Floats:
     """Each row's sum over the trees, which does not depend on the other rows."""
     padded = -(-len(X) // BITS) * BITS
-    blocks = _aligned_zeros(padded * X.shape[1], np.float32).reshape(-1, X.shape[1], BITS)
+    blocks = aligned_zeros(padded * X.shape[1], np.float32).reshape(-1, X.shape[1], BITS)
     whole = len(X) // BITS
     blocks[:whole] = X[: whole * BITS].reshape(whole, BITS, X.shape[1]).transpose(0, 2, 1)
     blocks[whole:, :, : len(X) % BITS] = X[whole * BITS :].T
-    totals, room = _aligned_zeros(padded, np.float64), BITS * _TREES_TOGETHER + 2
+    totals, room = aligned_zeros(padded, np.float64), BITS * _TREES_TOGETHER + 2
     _add_trees(trees, blocks, np.empty((3, room), np.uint32), np.empty((4, room), np.uint64), totals.reshape(-1, BITS))
     return totals[: len(X)]
-
-
-def _aligned_zeros(size: int, kind: type) -> Array:
-    """A vector that straddles two cache lines takes twice as long to load."""
-    spare: Array = np.zeros(size + _CACHE_LINE, kind)
-    return spare[-spare.ctypes.data % _CACHE_LINE // spare.itemsize :][:size]
 
 
 @kernel

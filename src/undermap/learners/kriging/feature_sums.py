@@ -3,10 +3,9 @@
 import numba
 import numpy as np
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Floats, aligned_zeros
+from undermap.learners.kriging.products import BLOCK_PLACES, BLOCK_SAMPLES, multiply_block
 
-_PLACES_AT_ONCE = 512
-_SAMPLES_AT_ONCE = 256
 LOG2_E = 1.4426950408889634
 
 
@@ -17,36 +16,23 @@ def gaussian_sums(
 
     ``d`` counts the first ``n_used`` columns, and the distance counts them all.
     """
-    used, rest = _with_norms(samples[:, :n_used]), _with_norms(samples[:, n_used:])
-    has_rest = samples.shape[1] > n_used
-    narrow_weights, rate = weights.astype(np.float32), np.float32(LOG2_E / length**2)
-    sums, nearest = np.zeros(len(places)), np.full(len(places), -np.inf, dtype=np.float32)
-    buffer = np.empty((2, _SAMPLES_AT_ONCE * _PLACES_AT_ONCE), dtype=np.float32)
-    for start in range(0, len(places), _PLACES_AT_ONCE):
-        block = slice(start, start + _PLACES_AT_ONCE)
-        columns = _as_columns(places[block, :n_used])
-        other_columns = _as_columns(places[block, n_used:]) if has_rest else columns
-        for first in range(0, len(samples), _SAMPLES_AT_ONCE):
-            rows = slice(first, first + _SAMPLES_AT_ONCE)
-            shape = (len(used[rows]), columns.shape[1])
-            products, others = (row[: shape[0] * shape[1]].reshape(shape) for row in buffer)
-            np.matmul(used[rows], columns, out=products)
-            if has_rest:
-                np.matmul(rest[rows], other_columns, out=others)
-            _reduce(products, others, has_rest, narrow_weights[rows], rate, sums[block], nearest[block])
-    return sums, np.sqrt(np.maximum(-2 * nearest, 0))
+    spare = -len(samples) % BLOCK_SAMPLES
+    samples, weights = np.pad(samples, [(0, spare), (0, 0)], "edge"), np.pad(weights, (0, spare)).astype(np.float32)
+    # With these two columns after it, a sample's part times a place's is minus half their squared distance.
+    parts = [part for part in np.hsplit(samples, [n_used]) if part.shape[1]]
+    extended = np.column_stack([c for part in parts for c in (part, -np.vecdot(part, part) / 2, np.ones(len(part)))])
+    blocks = extended.reshape(-1, BLOCK_SAMPLES, extended.shape[1]).transpose(0, 2, 1).astype(np.float32, "C")
+    sums, closest = np.zeros(len(places)), np.zeros(len(places), dtype=np.float32)
+    work = aligned_zeros((extended.shape[1] + 2 * BLOCK_SAMPLES + 2) * BLOCK_PLACES, np.float32)
+    by_column = places.T.astype(np.float32, "C", copy=False)
+    rate = np.float32(LOG2_E / length**2)
+    _sweep(by_column, blocks, n_used, weights, rate, work.reshape(-1, BLOCK_PLACES), sums, closest)
+    return sums, np.sqrt(np.maximum(-2 * closest, 0))
 
 
-# A row of the first times a column of the second is minus half their squared distance.
-def _with_norms(samples: Floats) -> Floats:
-    return np.column_stack([samples, -np.vecdot(samples, samples) / 2, np.ones(len(samples))]).astype(np.float32, "C")
-
-
-def _as_columns(places: Floats) -> Floats:
-    columns = np.empty((places.shape[1] + 2, len(places)), dtype=np.float32)
-    columns[:-2], columns[-2] = places.T, 1
-    columns[-1] = np.einsum("ij,ij->j", columns[:-2], columns[:-2]) / -2
-    return columns
+def nearest_sample(places: Floats, samples: Floats) -> Floats:
+    """The distance alone."""
+    return gaussian_sums(places, samples, samples.shape[1], np.zeros(len(samples)), 1.0)[1]
 
 
 @numba.njit(inline="always", fastmath=True)
@@ -65,20 +51,54 @@ def power_of_two(exponent: np.float32) -> np.float32:
     )
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
-def _reduce(
-    products: Floats, others: Floats, has_others: bool, weights: Floats, rate: np.float32, sums: Floats, nearest: Floats
+@numba.njit(inline="always")
+def _load_places(by_column: Floats, start: int, count: int, part: Floats) -> None:
+    """Copy some places into ``part``, and fill its last two rows with one and minus half their squared length."""
+    ones, lengths = part[len(part) - 2], part[len(part) - 1]
+    for place in range(BLOCK_PLACES):
+        ones[place], lengths[place] = 1, 0
+    for column in range(len(by_column)):
+        values, row = by_column[column, start : start + count], part[column]
+        for place in range(count):
+            row[place] = values[place]
+            lengths[place] -= values[place] * values[place] * np.float32(0.5)
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, _nrt=False)
+def _sweep(
+    by_column: Floats,
+    blocks: Floats,
+    n_used: int,
+    weights: Floats,
+    rate: np.float32,
+    work: Floats,
+    sums: Floats,
+    closest: Floats,
 ) -> None:
-    partial = np.zeros(len(sums), dtype=np.float32)
-    for sample in range(len(products)):
-        row, other_row, weight = products[sample], others[sample], weights[sample]
-        for place in range(len(partial)):
-            partial[place] += weight * power_of_two(row[place] * rate)
-        if has_others:
-            for place in range(len(partial)):
-                nearest[place] = max(nearest[place], row[place] + other_row[place])
-        else:
-            for place in range(len(partial)):
-                nearest[place] = max(nearest[place], row[place])
-    for place in range(len(partial)):
-        sums[place] += partial[place]
+    split, end = n_used + 2, blocks.shape[1]
+    used, rest, partial, best = work[:split], work[split:end], work[end], work[end + 1]
+    products, others = work[end + 2 : end + 2 + BLOCK_SAMPLES], work[end + 2 + BLOCK_SAMPLES :]
+    for start in range(0, len(sums), BLOCK_PLACES):
+        count = min(BLOCK_PLACES, len(sums) - start)
+        _load_places(by_column[:n_used], start, count, used)
+        if end > split:
+            _load_places(by_column[n_used:], start, count, rest)
+        for place in range(BLOCK_PLACES):
+            best[place] = -3e38
+        for block in range(len(blocks)):
+            multiply_block(blocks[block, :split], used, products)
+            if end > split:
+                multiply_block(blocks[block, split:], rest, others)
+            for sample in range(BLOCK_SAMPLES):
+                weight = weights[block * BLOCK_SAMPLES + sample]
+                for place in range(BLOCK_PLACES):
+                    partial[place] += weight * power_of_two(products[sample, place] * rate)
+                    best[place] = max(best[place], products[sample, place] + others[sample, place])
+            # float32 would lose digits over thousands of terms.
+            if block % 32 == 31 or block == len(blocks) - 1:
+                for place in range(count):
+                    sums[start + place] += partial[place]
+                for place in range(BLOCK_PLACES):
+                    partial[place] = 0
+        for place in range(count):
+            closest[start + place] = best[place]

@@ -1,0 +1,21 @@
+"""Decoding whole tiles of embeddings."""
+
+import numba
+import numpy as np
+
+from undermap.core.arrays import Array, Floats
+from undermap.core.embedding import VALUE_OF_BYTE
+
+
+def decode_tile(codes: Array) -> Floats:
+    """Like ``core.embedding.decode``, and several times as fast."""
+    # NumPy asks the system for large pages, which Numba's allocator does not.
+    values = np.empty(codes.shape, dtype=np.float32)
+    _look_up(codes.view(np.uint8).ravel(), VALUE_OF_BYTE, values.ravel())
+    return values
+
+
+@numba.njit(cache=True, nogil=True)
+def _look_up(codes: Array, value_of_byte: Floats, values: Floats) -> None:
+    for index in range(len(codes)):
+        values[index] = value_of_byte[codes[index]]
