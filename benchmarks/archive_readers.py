@@ -24,6 +24,7 @@ THREADS = 32
 def undermap_reader(job):
     for on_first_use in ("pandas", "undermap.sources.archive.mosaic"):
         import_module(on_first_use)
+    from undermap.core.running import in_parallel
     from undermap.geo.grid import Grid
     from undermap.sources.archive import ArchiveSource
     from undermap.sources.squares import add_squares
@@ -36,7 +37,9 @@ def undermap_reader(job):
         source = ArchiveSource(job["root"], job["scale"])
         if "bounds" in job:
             grid = Grid.covering(job["bounds"], job["crs"], job["scale"])
-            values = [source.on_tile(grid.part(w), np.ones(w.height * w.width, bool), None) for w in grid.windows(512)]
+            tiles = [grid.part(window) for window in grid.windows(512)]
+            # As many at once as a map reads on two cores.
+            values = list(in_parallel(lambda t: source.on_tile(t, np.ones(t.size, bool), None), tiles, threads=4))
         else:
             values = [source.at_points(np.array(job["lon"]), np.array(job["lat"]), None)]
         assert all(np.isfinite(part).all() for part in values)
