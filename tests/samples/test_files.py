@@ -190,10 +190,7 @@ def test_real_tables_agree_with_pandas(read, data):
     ("encoding", "text"),
     [
         *(("cp1252", text) for text in ("34°17'", "12 °C", "5 µg", "été", "à", "Peñas", "Ardèche", "São João")),
-        *(("utf-8", text) for text in ("−3", "34°17′", "Москва")),
-        ("cp1251", "Москва"),
-        ("gb18030", "黑龙江"),
-        ("cp932", "東京の畑"),
+        *(("utf-8", text) for text in ("−3", "34°17′", "Москва", "黑龙江", "東京の畑")),
     ],
 )
 def test_text_survives_its_code_page(read, encoding, text):

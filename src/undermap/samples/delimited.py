@@ -17,8 +17,8 @@ from undermap.samples.samples import Samples
 from undermap.samples.sheets import HEAD_ROWS, from_cells, header_row
 
 _SEPARATORS = "\t;|, "  # in order of preference, as a comma may be a decimal mark
-_UNICODE = ["ascii", "utf_8", "utf_16", "utf_32"]
-_WESTERN, _OTHER_SCRIPTS = ["cp1252", "latin_1"], ["cp1251", "cp932", "gb18030"]
+# A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _HEAD_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 
@@ -48,13 +48,9 @@ def read_delimited(name: str, content: bytes) -> Samples:
 
 
 def _as_utf8(name: str, content: bytes) -> bytes:
-    # The library's ranking is made for prose. Among numbers it takes a degree sign for Japanese, and can pass over
-    # valid UTF-8, so other scripts are offered only where whole words lie outside ASCII.
-    pages = _OTHER_SCRIPTS if re.search(rb"[\x80-\xff]{4}", content[:_HEAD_BYTES]) else _WESTERN
-    matches = charset_normalizer.from_bytes(
-        content, cp_isolation=_UNICODE + pages, threshold=3, preemptive_behaviour=False
-    )
-    best = next((match for match in matches if match.encoding == "utf_8"), matches.best())
+    best = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=3, preemptive_behaviour=False
+    ).best()
     if best is None or "\0" in str(best)[:10]:
         raise InputError(f"{name} is not text in a known encoding. Save it as CSV UTF-8.")
     return content if best.encoding == "ascii" else str(best).lstrip("\ufeff").encode()
