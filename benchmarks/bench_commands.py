@@ -82,13 +82,12 @@ def explain(folder, size):
         "out": "explained",
         "bootstraps": bootstraps,
     }
+    measure, ours = f"{size:,} samples: `explain`, {bootstraps} bootstraps", seconds("undermap", folder, job)
+    if size > 10_000:
+        return Row(measure, f"{ours[0]:.1f} s ({ours[1]:.1f})", "not comparable: undermap's forests draw 10,000 rows")
     command = ["Rscript", "-e", RANGER, folder / "samples.csv", str(bootstraps)]
     printed, cost = timed(subprocess.run, command, stdout=subprocess.PIPE, check=True)
-    return (
-        f"`explain`, {bootstraps} bootstraps",
-        seconds("undermap", folder, job),
-        (cost.seconds, float(printed.stdout.split()[0])),
-    )
+    return row(measure, ours, (cost.seconds, float(printed.stdout.split()[0])))
 
 
 def run():
@@ -110,5 +109,4 @@ def run():
                 yield row(
                     f"{size:,} samples: {measure}", seconds("undermap", folder, job), seconds("peer", folder, job)
                 )
-            measure, ours, theirs = explain(folder, size)
-            yield row(f"{size:,} samples: {measure}", ours, theirs)
+            yield explain(folder, size)

@@ -3,6 +3,7 @@ import json
 import pickle
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import undermap
 from tests.worlds import survey
 from undermap import InputError, load_model
 from undermap.model import estimator
+from undermap.model.model import LAYERS
 from undermap.model.storage import fingerprint, save_model
 
 
@@ -112,3 +114,12 @@ def test_any_altered_entry_is_refused_or_still_predicts(mapped, members, tmp_pat
         result = undermap.predict(path, points=mapped.samples, quiet=True)
         assert np.isfinite(result.table["prediction"]).all()
         assert "RMSE" in result.summary()
+
+
+def test_a_file_of_format_1_predicts_what_it_did_when_it_was_written():
+    folder = Path(__file__).parent
+    table = undermap.predict(
+        folder / "format_1.undermap", points=pd.read_csv(folder / "format_1.csv"), quiet=True
+    ).table
+    for layer in LAYERS:
+        np.testing.assert_allclose(table[layer], table[f"then_{layer}"], rtol=1e-4)

@@ -1,14 +1,14 @@
 """Rasters on disk as a source: embeddings, continuous covariates or classes."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from undermap.core.arrays import Array, Flags, Floats, Ints, State
+from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
 from undermap.core.embedding import DIMENSION_NAMES, decode, unit_length
+from undermap.core.running import in_parallel
 from undermap.geo.globe import METRES_PER_DEGREE, same_crs
 from undermap.geo.grid import Grid, Window
 from undermap.sources.raster_file import RasterFile, raster_paths
@@ -134,25 +134,25 @@ def _years_in_names(paths: list[Path], folder: Path) -> dict[Path, int]:
     return {path: int(years[0]) for path, years in zip(paths, found, strict=True)}
 
 
-def _by_chunk(file: RasterFile, rows: Floats, columns: Floats) -> Iterator[Ints]:
+def _by_chunk(file: RasterFile, rows: Floats, columns: Floats) -> list[Ints]:
     """The points of each chunk of the file, so that no read is large and none is repeated."""
     height, width = (max(_CHUNK**2 // file.grid.width, 1), 2**31) if file.in_strips else (_CHUNK, _CHUNK)
-    chunks = (rows // height).astype(np.int64) * 2**24 + (columns // width).astype(np.int64)
-    order = np.argsort(chunks, kind="stable")
-    if len(order):
-        yield from np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1)
+    return list(groups(rows // height, columns // width))
 
 
 def _take_pixels(file: RasterFile, values: Floats, points: Ints, lon: Floats, lat: Floats) -> None:
     rows, columns = (np.floor(cells + _EDGE_NUDGE) for cells in file.grid.to_cells(lon[points], lat[points]))
     inside = (rows >= 0) & (rows < file.grid.height) & (columns >= 0) & (columns < file.grid.width)
     points, rows, columns = points[inside], rows[inside], columns[inside]
-    for chunk in _by_chunk(file, rows, columns):
+
+    def take(chunk: Ints) -> None:
         row, column = rows[chunk].astype(int), columns[chunk].astype(int)
         window = Window(row.min(), column.min(), np.ptp(row) + 1, np.ptp(column) + 1)
         pixels = file.read(window, file.bands[: values.shape[1]])
         taken = pixels.reshape(len(pixels), -1).take((row - window.row) * window.width + column - window.column, axis=1)
         values[points[chunk]] = decode(np.ascontiguousarray(taken.T)) if taken.dtype == np.int8 else taken.T
+
+    list(in_parallel(take, _by_chunk(file, rows, columns)))
 
 
 def _sum_squares(file: RasterFile, lon: Floats, lat: Floats, side: float, sums: Floats, areas: Floats) -> None:

@@ -31,9 +31,9 @@ def _call(name: str, matrix: Floats, *flags: bytes) -> Floats:
     return matrix
 
 
-def enough_precision(noise: float, signal_variance: float) -> type[np.floating]:
-    """float32 is twice as fast, and as good unless there is so little noise that the matrix is nearly singular."""
-    return np.float32 if noise > 0.004 * signal_variance else np.float64
+def enough_precision(noise: float, signal_variance: float, n_rows: int) -> type[np.floating]:
+    """float32 is twice as fast, and as good unless its rounding, summed over a row, comes near the noise."""
+    return np.float32 if noise > 3 * np.finfo(np.float32).eps * signal_variance * max(n_rows, 1000) else np.float64
 
 
 def cholesky(matrix: Floats) -> Floats:

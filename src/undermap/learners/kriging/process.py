@@ -84,7 +84,7 @@ def fit_process(
         expansion, local, outliers = approximate.solve(covariance, sites, standard, known_noise, suspects, rng)
         return ProcessFit(Process(centre, scale, metric, expansion, local), outliers, None)
     conditioned = Conditioned(
-        covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance)
+        covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance, len(y))
     )
     weights, outliers = conditioned.weights(standard, suspects)
     return ProcessFit(Process(centre, scale, metric, Expansion(covariance, sites, weights)), outliers, conditioned)

@@ -19,7 +19,7 @@ from undermap.learners.sites import Sites
 
 TUNING_ROWS = 900
 _MOST_STEPS = 30
-_ENOUGH_GAIN = 0.05
+_ENOUGH_GAIN_A_ROW = 1e-4
 _LONGEST_STEP = 1.5
 # Beyond this many, covariates share one length.
 _MOST_LENGTHS = 12
@@ -57,18 +57,21 @@ def tune(sites: Sites, y: Floats, known_noise: Floats) -> Tuned:
     prior_precision = np.array([value for term in terms for value in term.prior_deviations] + [1.5]) ** -2.0
     posterior = _Posterior(terms, y, known_noise, prior_mean, prior_precision)
     best, value = prior_mean, posterior.evaluate(prior_mean)
+    gradient, information, residuals = posterior.slopes(best)
+    # Levenberg's damping holds back the parameters that the data hardly determine, where a full step overshoots.
+    damping = 1.0
     for _ in range(_MOST_STEPS):
-        gradient, information, residuals = posterior.slopes(best)
-        step = np.linalg.solve(information, gradient)
-        if step @ gradient / 2 < _ENOUGH_GAIN:
+        step = np.linalg.solve(information + damping * np.eye(len(best)), gradient)
+        if step @ gradient / 2 < _ENOUGH_GAIN_A_ROW * len(y):
             break
         step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
-        for shortening in (1.0, 0.4, 0.1):
-            if (tried := posterior.evaluate(best + shortening * step)) > value:
-                best, value = best + shortening * step, tried
-                break
+        if (tried := posterior.evaluate(best + step)) > value:
+            promised = step @ gradient - step @ information @ step / 2
+            damping *= 0.5 if tried - value > 0.6 * promised else 2
+            best, value = best + step, tried
+            gradient, information, residuals = posterior.slopes(best)
         else:
-            break
+            damping = 4 * damping + 2
     return Tuned(_covariance(sites, best), residuals, value)
 
 
@@ -146,7 +149,7 @@ class _Posterior:
             self.scratch += values
         noise = np.exp(log_parameters[-1]) + NOISE_FLOOR
         self.matrix = (self.scratch * self.triangle).astype(
-            lapack.enough_precision(noise, self.scratch[0, 0]), copy=False
+            lapack.enough_precision(noise, self.scratch[0, 0], len(self.y)), copy=False
         )
         self.matrix[np.diag_indices(len(self.y))] += noise + self.known_noise
         try:
