@@ -36,12 +36,14 @@ class Conditioned:
 
     def weights(self, y: Floats, suspects: Flags) -> tuple[Floats, Flags]:
         """The kriging weights, and the outliers (``suspects`` among them), whose weights are zero."""
-        weights = ((self.whitener @ y.astype(self.whitener.dtype)) @ self.whitener).astype(np.float64)
         precisions = np.einsum("ij,ij->j", self.whitener, self.whitener)
         outliers = np.zeros(len(y), dtype=bool)
         removed = np.empty((0, len(y)))
         # One at a time, because a gross error makes its neighbours look wrong too.
         while True:
+            # An outlier's value cancels in theory. Left in, it would swamp the rest in float32.
+            kept = np.where(outliers, 0, y).astype(self.whitener.dtype)
+            weights = (self.whitener @ kept) @ self.whitener - (removed @ kept) @ removed
             residuals = np.where(outliers, 0, np.abs(weights) / np.sqrt(np.maximum(precisions, 1e-12)))
             if (suspects & ~outliers).any():
                 worst = np.flatnonzero(suspects & ~outliers)[0]
@@ -50,7 +52,6 @@ class Conditioned:
             else:
                 return np.where(outliers, 0, weights), outliers
             column = self.whitener[worst:, worst] @ self.whitener[worst:] - removed[:, worst] @ removed
-            weights -= column * weights[worst] / column[worst]
             precisions -= column**2 / column[worst]
             removed = np.vstack([removed, column / np.sqrt(column[worst])])
             outliers[worst] = True
