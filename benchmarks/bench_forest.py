@@ -1,7 +1,8 @@
 """The forest against scikit-learn and ranger
 
 Speed is on one thread, with 500 trees grown on 1,060 rows of modelled soil carbon and scikit-learn set to its nearest
-equivalent. Pixels are real 10 m embeddings in raster order; scattered points share no neighbours. Agreement with ranger
+equivalent. Pixels are real 10 m embeddings in raster order; scattered points share no neighbours. For the map of the
+sampled ground, the rows are simulated measurements among those pixels, tiled and jittered. Agreement with ranger
 is on the 523 Australian sites with 1,000 trees, averaged over 20 seeds each. It needs R with ranger.
 """
 
@@ -15,12 +16,14 @@ import numpy as np
 import pandas as pd
 import rasterio
 from scipy.stats import pearsonr, spearmanr
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor
 
 from benchmarks.harness import DATA, Row, timed
+from benchmarks.rasters import TiledLandscape
 from undermap import Forest
 from undermap.analysis.explain.forests import four_scores, run_forest
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.core.embedding import DIMENSION_NAMES, decode
 from undermap.core.running import RunOptions, running
 from undermap.learners.forest.growing import Training
 
@@ -60,10 +63,17 @@ def speed():
     yield Row("Fit", f"{our_cost.seconds:.2f} s", f"scikit-learn: {peer_cost.seconds:.2f} s", ratio)
     r2 = [forest.score(X[1060:], y[1060:]) for forest in (ours, peer)]
     yield Row("R² on the other 1,940 rows", f"{r2[0]:.3f}", f"scikit-learn: {r2[1]:.3f}")
-    for name, rows in (("pixels", np.ascontiguousarray(pixels)), ("scattered points", points)):
-        mine, theirs = (
-            len(rows) / min(timed(forest.predict, rows)[1].seconds for _ in range(3)) for forest in (ours, peer)
-        )
+    landscape = TiledLandscape(512)
+    local = landscape.samples(1060)
+    on_site = [clone(forest).fit(local[list(DIMENSION_NAMES)].to_numpy(), local["y"]) for forest in (ours, peer)]
+    cases = {
+        "a map of the sampled ground": (decode(landscape.blocks[0]).reshape(64, -1).T[: len(pixels)], on_site),
+        "pixels of one unsampled place": (pixels, (ours, peer)),
+        "scattered points": (points, (ours, peer)),
+    }
+    for name, (values, forests) in cases.items():
+        rows = np.ascontiguousarray(values)
+        mine, theirs = (len(rows) / min(timed(forest.predict, rows)[1].seconds for _ in range(3)) for forest in forests)
         yield Row(
             f"Predict {name}", f"{mine:,.0f}/s", f"scikit-learn: {theirs:,.0f}/s", f"{mine / theirs:.1f}× as fast"
         )

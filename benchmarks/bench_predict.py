@@ -46,7 +46,10 @@ def run():
         raster, samples = landscape.write(folder / "embeddings.tif"), folder / "samples.parquet"
         landscape.samples(1000).to_parquet(samples)
         model = undermap.fit(samples, "y", folder, embeddings=raster, transform="none", quiet=True).model
-        ours = run_undermap("predict", folder, "--embeddings", raster, "--out", folder / "map.tif")
+        # The first run may compile.
+        _, ours = (
+            run_undermap("predict", folder, "--embeddings", raster, "--out", folder / "map.tif") for _ in range(2)
+        )
         theirs = Cost(forest_map(samples, raster, folder / "peer.tif", 2048))
         yield speed_row("4.2 million pixels", ours, "quantile-forest", theirs)
         yield Row("Peak memory", f"{ours.peak_gb:.2f} GB")

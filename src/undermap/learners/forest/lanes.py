@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
@@ -111,14 +112,23 @@ def bits_above(_: Any, array: Any, start: Any, threshold: Any) -> Any:
 
 
 @_instruction
-def add_at_bits(_: Any, array: Any, bits: Any, value: Any) -> Any:
-    """Add a value to those of an array's 64 float64 items whose bit is set."""
+def add_at_bits(_: Any, sums: Any, bits: Any, picks: Any, table: Any, count: Any) -> Any:
+    """For each i below ``count``, add ``table[picks[i]]`` to those of 64 float64 sums that ``bits[i]`` marks."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        added = _join(builder, [values[2]] * BITS)
-        pointer = builder.bitcast(context.make_array(array)(context, builder, values[0]).data, added.type.as_pointer())
-        before, chosen = builder.load(pointer, align=8), builder.bitcast(values[1], ir.VectorType(ir.IntType(1), BITS))
-        builder.store(builder.select(chosen, builder.fadd(before, added), before), pointer, align=8)
+        def item(kind: Any, array: Any, index: Any) -> Any:
+            return builder.load(_item(context, builder, kind, array, index))
+
+        wide = ir.VectorType(ir.DoubleType(), BITS)
+        pointer = builder.bitcast(context.make_array(sums)(context, builder, values[0]).data, wide.as_pointer())
+        # The loop is in here so that the sums stay in registers throughout.
+        held = cgutils.alloca_once_value(builder, builder.load(pointer, align=8))
+        with cgutils.for_range(builder, values[4]) as loop:
+            pick = builder.zext(item(picks, values[2], loop.index), loop.index.type)
+            chosen = builder.bitcast(item(bits, values[1], loop.index), ir.VectorType(ir.IntType(1), BITS))
+            before, added = builder.load(held), _join(builder, [item(table, values[3], pick)] * BITS)
+            builder.store(builder.select(chosen, builder.fadd(before, added), before), held)
+        builder.store(builder.load(held), pointer, align=8)
         return context.get_dummy_value()
 
-    return types.none(array, types.uint64, types.float64), build
+    return types.none(sums, bits, picks, table, types.intp), build

@@ -11,7 +11,7 @@ from undermap.core.running import in_parallel
 from undermap.learners.forest.lanes import BITS, add_at_bits, bits_above, kernel
 from undermap.learners.forest.trees import Trees
 
-_TREES_TOGETHER = 16
+_TREES_TOGETHER = 32
 _ROWS_PER_TASK = 2048
 
 
@@ -56,5 +56,4 @@ def _add_trees(trees: Trees, blocks: Array, node_lists: Array, row_lists: Array,
                     next_nodes[kept], next_rows[kept] = left + 1, right_rows
                     kept += np.uint64(right_rows != np.uint64(0))
                 nodes, next_nodes, rows, next_rows, count = next_nodes, nodes, next_rows, rows, np.intp(kept)
-            for i in range(np.intp(arrived)):
-                add_at_bits(sums, leaf_rows[i], trees.value[leaves[i]])
+            add_at_bits(sums, leaf_rows, leaves, trees.value, np.intp(arrived))

@@ -64,7 +64,7 @@ def _load_places(by_column: Floats, start: int, count: int, part: Floats) -> Non
             lengths[place] -= values[place] * values[place] * np.float32(0.5)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, _nrt=False)
+@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, _nrt=False)  # type: ignore[call-overload]
 def _sweep(
     by_column: Floats,
     blocks: Floats,

@@ -15,8 +15,7 @@ BLOCK_SAMPLES, BLOCK_PLACES = 6, 64
 _LANES = 16
 
 
-@intrinsic
-def multiply_block(typing_context: Any, samples: Any, places: Any, products: Any) -> Any:
+def _multiply_block(typing_context: Any, samples: Any, places: Any, products: Any) -> Any:
     """``products[:] = samples.T @ places`` for C-ordered float32 of (k, 6), (k, 64) and (6, 64)."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -51,3 +50,7 @@ def multiply_block(typing_context: Any, samples: Any, places: Any, products: Any
                     builder.store(builder.load(total), vector_at(out, index(sample * BLOCK_PLACES + start)), align=4)
 
     return types.void(samples, places, products), generate
+
+
+# Callers do not pass the typing context that the definition takes first.
+multiply_block: Any = intrinsic(_multiply_block)
