@@ -3,7 +3,7 @@
 `predict` on a 2048 x 2048 x 64 int8 file of real pixels, tiled and jittered, with 1,000 simulated samples: the whole
 command, all five layers. The peer is quantile-forest (200 trees, the papers' smaller
 forest) with a scikit-learn neighbour search on two threads,
-timed without its imports and its fit.
+its whole process less its fit.
 """
 
 import subprocess
@@ -15,7 +15,7 @@ import numpy as np
 import rasterio
 
 import undermap
-from benchmarks.harness import DATA, Cost, Row, run_program, run_undermap, speed_row
+from benchmarks.harness import DATA, Cost, Row, run_program, run_undermap, speed_row, timed
 from benchmarks.rasters import TiledLandscape
 from benchmarks.tasks import COUNTY_EMBEDDINGS
 from undermap.core.embedding import DIMENSION_NAMES
@@ -23,9 +23,10 @@ from undermap.geo.globe import to_xyz
 from undermap.model.predictors import Values
 
 
-def forest_map(samples, raster, out, rows):
-    command = [sys.executable, Path(__file__).with_name("forest_map.py"), samples, raster, out, str(rows)]
-    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def forest_map(samples, raster, out):
+    command = [sys.executable, Path(__file__).with_name("forest_map.py"), samples, raster, out]
+    done, cost = timed(subprocess.run, command, stdout=subprocess.PIPE, check=True)
+    return cost.seconds - float(done.stdout)
 
 
 def largest_departure(model, landscape, path):
@@ -50,7 +51,7 @@ def run():
         _, ours = (
             run_undermap("predict", folder, "--embeddings", raster, "--out", folder / "map.tif") for _ in range(2)
         )
-        theirs = Cost(forest_map(samples, raster, folder / "peer.tif", 2048))
+        theirs = Cost(forest_map(samples, raster, folder / "peer.tif"))
         yield speed_row("4.2 million pixels", ours, "quantile-forest", theirs)
         yield Row("Peak memory", f"{ours.peak_gb:.2f} GB")
         yield Row(

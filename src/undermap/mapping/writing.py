@@ -112,7 +112,7 @@ def _tags(job: MapJob) -> dict[str, str]:
 def _copy_as_cog(mosaic: Path, path: Path) -> None:
     # Averaged overviews would turn flags and classes into values that do not exist.
     options = {
-        "compress": "DEFLATE",
+        "compress": "ZSTD",
         "level": 1,
         "predictor": "YES",
         "overview_resampling": "NEAREST",
