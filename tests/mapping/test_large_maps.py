@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rasterio.shutil
 from distributed import LocalCluster
 
 import undermap
@@ -139,3 +140,16 @@ def test_an_enormous_grid_is_refused(country, tmp_path):
     for resolution, words in [(0.1, "The limit is"), (2, "--yes")]:
         with pytest.raises(undermap.InputError, match=words):
             undermap.predict(country.run, tmp_path / "map.tif", region=REGION, resolution=resolution)
+
+
+def test_a_map_that_gdal_silently_cut_short_is_not_kept(mapped, tmp_path, monkeypatch):
+    copy = rasterio.shutil.copy
+
+    def cut_short(source, path, **options):
+        copy(source, path, **options)
+        os.truncate(path, path.stat().st_size - 2000)
+
+    monkeypatch.setattr(rasterio.shutil, "copy", cut_short)
+    with pytest.raises(undermap.InputError, match="disk has room"):
+        undermap.predict(mapped.run, tmp_path / "map.tif")
+    assert not (tmp_path / "map.tif").exists()

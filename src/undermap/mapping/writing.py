@@ -121,11 +121,21 @@ def _copy_as_cog(mosaic: Path, path: Path) -> None:
     try:
         with rasterio.Env(**_GDAL_SETTINGS):
             rasterio.shutil.copy(mosaic, path.with_suffix(".part"), driver="COG", num_threads=thread_count(), **options)
+            _check_whole(path.with_suffix(".part"))
     except (RasterioError, CPLE_BaseError) as error:
         if "No space left" in str(error) or shutil.disk_usage(path.parent).free < 2**26:
             raise OSError(errno.ENOSPC, str(error)) from error
         raise InputError(f"{path.name} could not be written ({error}). Check that its disk has room.") from error
     path.with_suffix(".part").replace(path)
+
+
+def _check_whole(path: Path) -> None:
+    """GDAL does not always report a write that failed. Every block must be there, and the last one must decode."""
+    with rasterio.open(path) as dataset:
+        for (row, column), _ in dataset.block_windows(1):
+            if not dataset.get_tag_item(f"BLOCK_OFFSET_{column}_{row}", "TIFF", bidx=1):
+                raise RasterioError("a block is missing")
+        dataset.read(window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width)))
 
 
 def read_preview(path: Path, file: MapFile) -> Preview:
