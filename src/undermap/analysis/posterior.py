@@ -32,8 +32,8 @@ class Posterior:
     def of(cls, training: Training, estimator: Estimator, seed: int) -> "Posterior":
         training = training.take(distinct_rows(training)[0])
         sites, target, process = training.sites, estimator.target, estimator.learner
-        y = target.forward(training.y, sites)
-        errors = 0 * y if training.errors is None else target.forward(training.y + training.errors, sites) - y
+        y, errors = training.on_scale(target)
+        errors = 0 * y if errors is None else errors
         if not isinstance(process, Process):
             rows = tuning_rows(sites, np.random.default_rng(seed))
             process = fit_process(sites.take(rows), y[rows], errors=errors[rows], seed=seed).process

@@ -26,7 +26,7 @@ from undermap.samples.measurements import values_of
 from undermap.samples.options import TableOptions
 from undermap.samples.samples import Samples
 from undermap.samples.soils import PER_CENT
-from undermap.samples.writing import check_table_path, with_columns, write_table
+from undermap.samples.writing import with_columns, write_table
 from undermap.validation.folds import place_numbers, spatial_blocks
 
 _ANOTHER_UNIT = 6.0
@@ -73,10 +73,7 @@ class AuditResult(PredictResult):
 
 
 def audit(request: Request, target: str) -> AuditResult:
-    files = [] if request.out is None else [request.out]
-    for path in files:
-        check_table_path(path)
-    request.refuse_existing(files)
+    files = request.claim_table()
     if request.options[MapOptions].depths is not None:
         raise InputError("Each measurement is scored at its own depth. Give --depth COL in place of --depths.")
     _check_interval(request.model.quantity.interval, interval_label(request.options[TableOptions].interval))

@@ -23,7 +23,7 @@ from undermap.model.model import Model
 from undermap.model.recipe import AreaOptions, MapOptions
 from undermap.properties.vs30 import CAUTION, CLASSIFICATIONS, PROXY_CELL_METRES, WATER, Classification
 from undermap.samples.units import SPEED
-from undermap.samples.writing import check_table_path, with_columns, write_table
+from undermap.samples.writing import with_columns, write_table
 
 Outcome = TypeVar("Outcome")
 
@@ -83,10 +83,7 @@ def _median_vs30(model: Model, name: str) -> Model:
 
 
 def _classes_at_points(request: Request, classification: Classification) -> PredictResult:
-    files = [] if request.out is None else [request.out]
-    for path in files:
-        check_table_path(path)
-    request.refuse_existing(files)
+    files = request.claim_table()
     model, attached = open_for_points(request.model, request.points, request.options)
     prediction = model.predict(attached.values, to_xyz(attached.samples.lon, attached.samples.lat))
     layers = prediction.layers(request.level)

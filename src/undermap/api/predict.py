@@ -63,6 +63,16 @@ class Request:
     def refuse_existing(self, paths: list[Path]) -> None:
         refuse_existing(paths, overwrite=self.options[RunOptions].overwrite, inputs=self.inputs)
 
+    def claim_table(self) -> list[Path]:
+        """The table to write, if any, once it is known that it can be written."""
+        from undermap.samples.writing import check_table_path
+
+        if self.out is None:
+            return []
+        check_table_path(self.out)
+        self.refuse_existing([self.out])
+        return [self.out]
+
 
 def predict(
     model: Any,
@@ -138,12 +148,9 @@ def layers_at(model: Model, attached: "Attached", level: float, depth: Floats | 
 def _predict_points(request: Request) -> PredictResult:
     import pandas as pd
 
-    from undermap.samples.writing import check_table_path, with_columns, write_table
+    from undermap.samples.writing import with_columns, write_table
 
-    files = [] if request.out is None else [request.out]
-    for path in files:
-        check_table_path(path)
-    request.refuse_existing(files)
+    files = request.claim_table()
     depths = parse_depths(request.options[MapOptions].depths, has_depth=request.model.has_depth)
     model, attached = open_for_points(request.model, request.points, request.options, read_depth=not depths)
     samples = attached.samples

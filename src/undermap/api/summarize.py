@@ -13,7 +13,7 @@ from undermap.analysis.places import SPARSE_PLACES, as_samples, in_mask, is_cost
 from undermap.analysis.posterior import Posterior
 from undermap.analysis.summarize.tables import Figures, Summary
 from undermap.analysis.summarize.zones import Layout, Nodes, hectares, polygons_of, without_overlaps
-from undermap.api.using import checked_predictors
+from undermap.api.using import map_predictors
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.core.files import input_paths, refuse_existing, staged
@@ -112,10 +112,7 @@ def summarize(model: Any, zones: Any, out: str | Path | None = None, **keywords:
             raise InputError(
                 f"{name} holds no polygons on the globe. Give --zones the outlines of fields or districts."
             )
-        if own.year is not None and not str(own.year).isdigit():
-            raise InputError(f"A map has one year, so --year must be a number such as 2024, not {own.year!r}.")
-        predictors = checked_predictors(loaded, options)
-        predictors.require_mappable()
+        predictors = map_predictors(loaded, options)
 
         # The total takes what is left of an overlapped zone, as a further zone, in place of the whole.
         rests = without_overlaps(shapes)

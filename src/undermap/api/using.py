@@ -31,14 +31,20 @@ _CHECKED_LOCALLY, _CHECKED_REMOTELY = 12, 5
 
 def open_for_region(model: Model, options: Options, region: Any = None) -> tuple[Model, Predictors, Region]:
     """The model calibrated for ``region`` (default: that of the options), and its predictors there."""
-    area, year = options[AreaOptions], options[TableOptions].year
+    area, predictors = options[AreaOptions], map_predictors(model, options)
+    wanted = area.region if region is None else region
+    opened = open_region(wanted, area.mask, raster=predictors.raster, around=model.sample_positions)
+    return calibrated_for(model, opened), predictors, opened
+
+
+def map_predictors(model: Model, options: Options) -> Predictors:
+    """The model's predictors for ground that has no table: in one year, and none of them a column."""
+    year = options[TableOptions].year
     if year is not None and fixed_year(year) is None:
         raise InputError(f"A map has one year, so --year must be a number such as 2024, not {year!r}.")
     predictors = checked_predictors(model, options)
     predictors.require_mappable()
-    wanted = area.region if region is None else region
-    opened = open_region(wanted, area.mask, raster=predictors.raster, around=model.sample_positions)
-    return calibrated_for(model, opened), predictors, opened
+    return predictors
 
 
 def open_for_points(

@@ -65,6 +65,11 @@ class Training:
         errors, groups = (None if values is None else values[rows] for values in (self.errors, self.groups))
         return Training(self.sites.take(rows), self.y[rows], errors, groups)  # type: ignore[arg-type]
 
+    def on_scale(self, target: TargetScale) -> tuple[Floats, Floats | None]:
+        """The measurements and their own errors, as a learner sees them."""
+        y = target.forward(self.y, self.sites)
+        return y, None if self.errors is None else target.forward(self.y + self.errors, self.sites) - y
+
 
 @dataclass(frozen=True)
 class Estimator:
@@ -99,8 +104,7 @@ def fit_estimator(training: Training, method: Method) -> EstimatorFit:
     training = training if len(distinct) == len(training.y) else training.take(distinct)
     sites = training.sites
     target = TargetScale.fit(training.y, sites, method.transform, from_surface=method.from_surface)
-    y = target.forward(training.y, sites)
-    errors = None if training.errors is None else target.forward(training.y + training.errors, sites) - y
+    y, errors = training.on_scale(target)
     if method.learner == "kriging":
         fit = fit_process(sites, y, errors=errors, seed=method.seed)
         return EstimatorFit(Estimator(target, fit.process), fit.outliers[copy_of], fit)

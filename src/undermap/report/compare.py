@@ -13,7 +13,7 @@ from undermap.analysis.compare.scoring import REFERENCE
 from undermap.analysis.compare.study import Study
 from undermap.report.diagnostics import observed_against_predicted
 from undermap.report.numbers import amount, number
-from undermap.report.page import COLOURS, Picture, literal, new_figure, write_page
+from undermap.report.page import COLOURS, Picture, commonest_reasons, literal, new_figure, write_page
 from undermap.sources.covariates import credits_of
 
 HEADINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "rmse_log": "RMSE of log10", "r2_log": "R² of log10"}
@@ -115,7 +115,7 @@ def write_comparison(
         findings=findings,
         tone=tone,
         sections=parts,
-        reasons=samples.dropped_rows()["reason"].value_counts().head(20).rename("rows").reset_index(),
+        reasons=commonest_reasons(samples.dropped_rows()),
         methods=methods,
         credits=credits_of(recipe.covariate_sources, samples.year),
     )

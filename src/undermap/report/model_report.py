@@ -13,7 +13,7 @@ from undermap.model.building import Built
 from undermap.model.model import Model
 from undermap.report import diagnostics, maps
 from undermap.report.methods import methods_paragraph
-from undermap.report.page import Picture, Section, write_page
+from undermap.report.page import Picture, Section, commonest_reasons, write_page
 from undermap.report.verdict import verdict
 from undermap.sources.covariates import credits_of
 
@@ -46,7 +46,7 @@ def write_model_report(path: Path, built: Built, region: Region, previews: list[
         datasets=_rows("Dataset", metrics.get("datasets", {})),
         diagnostics=_diagnostics(built),
         suspects=suspects.head(_MOST_LISTED).astype({"row": str}).assign(lon=_degrees("lon"), lat=_degrees("lat")),
-        reasons=dropped["reason"].value_counts().head(20).rename("rows").reset_index(),
+        reasons=commonest_reasons(dropped),
         dropped=dropped.head(_MOST_LISTED).astype(str),
         methods=methods_paragraph(model),
         credits=credits_of(model.recipe.covariate_sources, model.years),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import pandas as pd
 from matplotlib.figure import Figure
 
 from undermap import __version__
@@ -40,6 +41,11 @@ def new_figure(width: float = 5.2, height: float = 4.0) -> Figure:
 def literal(text: object) -> str:
     """A user's text as a label, which Matplotlib must not read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def commonest_reasons(dropped: pd.DataFrame) -> pd.DataFrame:
+    """Why rows were left out, with a count for each reason."""
+    return dropped["reason"].value_counts().head(20).rename("rows").reset_index()
 
 
 def _data_uri(figure: Figure) -> str:

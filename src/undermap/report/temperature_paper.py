@@ -13,7 +13,7 @@ from undermap.core.arrays import Floats
 from undermap.geo.grid import Grid
 from undermap.report import diagnostics, maps
 from undermap.report.numbers import distance, number
-from undermap.report.page import COLOURS, Picture, new_figure, write_page
+from undermap.report.page import COLOURS, Picture, commonest_reasons, new_figure, write_page
 
 _LABEL = "temperature (°C)"
 _MOST_RANKED = 20
@@ -66,7 +66,7 @@ def write_report(path: Path, findings: Findings) -> None:
         extraction=findings.maps and _extraction(findings.maps),
         maps=_figure_3(findings.maps) if findings.maps else [],
         dimensions=[_importance(tables["importance"]), _components(tables["components"])],
-        reasons=tables["dropped"]["reason"].value_counts().head(20).rename("rows").reset_index(),
+        reasons=commonest_reasons(tables["dropped"]),
     )
 
 
