@@ -174,3 +174,19 @@ def test_a_stock_says_what_it_is_and_is_audited_over_its_own_interval():
     assert "oc_percent stock at 0-30 cm" in fitted.summary()
     with pytest.raises(InputError, match="predicts 0-30 cm"):
         undermap.predict(fitted, points=horizons, interval="0-20", **options)
+
+
+def test_no_command_replaces_a_file_that_the_model_reads(mapped, tmp_path):
+    raster, geology = mapped.landscape.write(tmp_path / "embeddings.tif"), tmp_path / "geology.gpkg"
+    halves = [shapely.box(west, 4_649_400, west + 400, 4_650_000) for west in (450_000, 450_400)]
+    zones = geopandas.GeoDataFrame({"unit": ["a", "b"]}, geometry=halves, crs=UTM)
+    zones.to_file(geology)
+    model = undermap.fit(mapped.samples, "y", embeddings=raster, categorical=f"{geology}:unit", units="m/s", quiet=True)
+    for command, out, options in [
+        (undermap.predict, raster, {"format": "shakemap"}),
+        (undermap.predict, geology, {"points": mapped.samples}),
+        (undermap.suggest, geology, {"n": 3}),
+        (undermap.summarize, geology, {"zones": zones}),
+    ]:
+        with pytest.raises(InputError, match="also an input"):
+            command(model, out=out, overwrite=True, **options)

@@ -61,7 +61,9 @@ class Request:
     inputs: list[object]
 
     def refuse_existing(self, paths: list[Path]) -> None:
-        refuse_existing(paths, overwrite=self.options[RunOptions].overwrite, inputs=self.inputs)
+        refuse_existing(
+            paths, overwrite=self.options[RunOptions].overwrite, inputs=self.inputs + self.model.recipe.inputs
+        )
 
     def claim_table(self) -> list[Path]:
         """The table to write, if any, once it is known that it can be written."""
@@ -122,7 +124,6 @@ def predict_map(request: Request, product: Product) -> PredictResult:
     paths = output_paths(out, product)
     request.refuse_existing(paths)
     model, predictors, region = open_for_region(request.model, request.options)
-    refuse_existing(paths, overwrite=True, inputs=predictors.paths)
     plan = MapPlan.of(region, predictors, request.options)
     predictors.confirm_download(tiles=plan.tiles, yes=request.options[RunOptions].yes)
     with staged(out.parent, out.name) as stage:

@@ -102,6 +102,7 @@ def suggest(
         if loaded is None:
             wanted_depths = parse_depths(depths, has_depth=False)
         else:
+            refuse_existing(files, overwrite=True, inputs=loaded.recipe.inputs)
             wanted_depths = Layers.of(loaded.method.level, loaded.training.sites.depth, depths).depths
         survey = open_survey(loaded, points, int(n), keywords, rng)
         if survey.model is None:

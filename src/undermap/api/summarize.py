@@ -102,6 +102,7 @@ def summarize(model: Any, zones: Any, out: str | Path | None = None, **keywords:
     refuse_existing(files, overwrite=run.overwrite, inputs=input_paths([model, zones], keywords))
     with running(run):
         loaded = load_model(model)
+        refuse_existing(files, overwrite=True, inputs=loaded.recipe.inputs)
         level = loaded.method.level if own.level is None else own.level
         check_level(level)
         depths = Layers.of(level, loaded.training.sites.depth, own.depths).depths

@@ -33,8 +33,8 @@ def _reads(source: Path, path: Path) -> bool:
     """Whether an option's value names the file, alone or as in ``a,b``, ``NAME=FILE`` or ``FILE:PART``."""
     for name in {str(source), *re.split("[,=]", str(source))}:
         for candidate in (name, name.rpartition(":")[0]):
-            with suppress(OSError, ValueError):
-                if Path(candidate).samefile(path):
+            with suppress(OSError, RuntimeError, ValueError):
+                if Path(candidate).expanduser().samefile(path):
                     return True
     return False
 

@@ -43,5 +43,10 @@ class Recipe:
     routes: list[State] = field(default_factory=list)  # what each embedding source said of itself
 
     @property
+    def inputs(self) -> list[object]:
+        """Whatever it records that could name a file, which no output may replace."""
+        return [self.source, *(source.get(key) for source in self.covariate_sources for key in ("path", "dem"))]
+
+    @property
     def n_embedding(self) -> int:
         return DIMENSIONS * max(len(self.scales), 1)
