@@ -113,18 +113,3 @@ def test_weights_are_chances_of_being_drawn():
 def test_follows_scikit_learns_conventions():
     random_draws = {"check_sample_weight_equivalence_on_dense_data": "weights are chances in a bootstrap"}
     check_estimator(Forest(20), expected_failed_checks=random_draws, on_skip=None)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("left", 0), ("left", 10**6), ("feature", 10), ("threshold", np.nan), ("value", np.inf), ("roots", 10**6)],
-)
-def test_a_damaged_state_is_refused(name, value):
-    X, y = table()
-    forest = Forest(3).fit(X, y)
-    assert np.array_equal(Forest.from_state(forest.state()).predict(X), forest.predict(X))
-    changed = forest.state()[name].copy()
-    changed[1] = value
-    for damage in (changed, forest.state()[name][:-1], None, "text"):
-        with pytest.raises(ValueError, match="forest"):
-            Forest.from_state(forest.state() | {name: damage})

@@ -52,22 +52,3 @@ def test_pruning_gives_the_model_of_fewer_rounds():
 def test_follows_scikit_learns_conventions(learner):
     unlike_copies = {"check_sample_weight_equivalence_on_dense_data": "rows are drawn, or left out, one at a time"}
     check_estimator(learner, expected_failed_checks=unlike_copies, on_skip=None)
-
-
-@pytest.mark.parametrize(
-    ("learner", "damage"),
-    [
-        (Linear(), {"coefficients": np.ones((2, 4))}),
-        (Linear(), {"intercept": float("nan")}),
-        (Linear(), {"parameters": {"command": "x"}}),
-        (Boosted(5), {"n_features": 1}),
-        (Boosted(5), {"offset": float("inf")}),
-        (Boosted(5), {"left": np.zeros(3, np.uint32)}),
-    ],
-)
-def test_a_state_gives_the_same_predictions_unless_it_is_damaged(learner, damage):
-    X, y = table()
-    state = learner.fit(X, y).state()
-    assert np.array_equal(type(learner).from_state(state).predict(X), learner.predict(X))
-    with pytest.raises(ValueError, match=r"linear|trees|forest"):
-        type(learner).from_state(state | damage)

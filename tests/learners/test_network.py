@@ -49,9 +49,15 @@ def test_dropout_drops_three_units_in_ten_independently():
 
 
 def test_weights_decide_between_rows_that_disagree():
-    X, y = bent(400)
-    weighted = Network().fit(np.vstack([X, X]), np.concatenate([y, y + 100]), np.repeat([9.0, 1.0], 400))
-    assert np.mean(weighted.predict(X) - y) == pytest.approx(10, abs=6)
+    def shift(seed):
+        X, y = bent(400, seed)
+        rows = np.vstack([X, X]), np.concatenate([y, y + 100]), np.repeat([9.0, 1.0], 400)
+        return np.mean(Network(random_state=seed).fit(*rows).predict(X) - y)
+
+    # The weighted mean is 10 and the plain one 50. One fit misses by about 2, as it stops on a tenth of the rows.
+    shifts = np.array([shift(seed) for seed in range(8)])
+    assert shifts.mean() == pytest.approx(10, abs=2)
+    assert np.sqrt(np.mean((shifts - 10) ** 2)) < 4
 
 
 def test_threads_and_fold_sizes_change_nothing_and_compile_nothing(network):
@@ -67,25 +73,3 @@ def test_a_constant_column_or_target_is_harmless():
     X, _ = bent(30)
     X[:, 0] = 7
     assert Network(max_epochs=2).fit(X, np.full(30, 3.0)).predict(X) == pytest.approx(3)
-
-
-def test_its_state_gives_the_same_predictions(network):
-    X, _ = bent(50, seed=2)
-    assert np.array_equal(Network.from_state(network.state()).predict(X), network.predict(X))
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda state: {"layers": state["layers"][1:]},
-        lambda state: {"layers": state["layers"][:-1]},
-        lambda state: {"layers": None},
-        lambda state: {"means": state["means"][1:]},
-        lambda state: {"deviations": 0 * state["deviations"]},
-        lambda state: {"scale": float("nan")},
-        lambda state: {"parameters": {"unknown": 1}},
-    ],
-)
-def test_a_damaged_state_is_refused(network, damage):
-    with pytest.raises(ValueError):
-        Network.from_state(network.state() | damage(network.state()))

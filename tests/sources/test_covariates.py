@@ -38,18 +38,6 @@ def test_only_what_was_used_is_credited():
     ]
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        {"names": []},
-        {"names": ["slope"]},
-        {"names": [[]]},
-        {"kind": []},
-        {"scale": -1},
-        {"scale": "9"},
-        {"bare_soil": 1},
-    ],
-)
-def test_a_damaged_record_is_refused(damage):
-    with pytest.raises(InputError, match="damaged"):
-        reopen({"kind": "sentinel1", "names": ["S1_VV"], "scale": None, **damage})
+def test_a_recorded_name_that_its_family_lacks_is_refused():
+    with pytest.raises(InputError, match="sentinel1 covariate cannot be 'slope'"):
+        reopen({"kind": "sentinel1", "names": ["slope"], "scale": None, "bare_soil": "strict"})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undermap.core.arrays import Floats, Ints
+from undermap.core.embedding import DIMENSIONS
 from undermap.core.errors import InputError
 from undermap.core.options import Options
 from undermap.core.progress import notice
@@ -95,6 +96,8 @@ def _read_points(
 def checked_predictors(model: Model, options: Options) -> Predictors:
     year = fixed_year(options[TableOptions].year)
     predictors = reopen(model.recipe, options[PredictorOptions], year=year)
+    if len(predictors.embedding_sources) != (count := model.training.sites.n_embedding // DIMENSIONS):
+        raise InputError(f"The model learnt from embeddings at {count} scale(s). List as many in --scale.")
     given = options[PredictorOptions].embeddings
     another_source = given is not None and without_secrets(str(given)) != model.recipe.source
     # Another year is meant to differ. A raster is always checked, as a file can change under the same name.
@@ -119,7 +122,7 @@ def _check_own_embeddings(model: Model, samples: "Samples") -> None:
     recipe, own = model.recipe, samples.embeddings
     assert own is not None
     scales = list((samples.embedding_origin or {}).get("scales", []))
-    if own.shape[1] != recipe.n_embedding or (
+    if own.shape[1] != model.training.sites.n_embedding or (
         scales and recipe.scales and not np.allclose(scales, recipe.scales, rtol=0.2)
     ):
         raise InputError(

@@ -3,27 +3,20 @@
 from importlib import import_module
 from typing import Any, Protocol, Self
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Floats
 from undermap.core.errors import require_choice
 
 LEARNERS = ("kriging", "forest", "boosted", "network", "linear")
 
 
 class Regressor(Protocol):
-    """A scikit-learn regressor that can be stored. Every learner but kriging, which also needs positions, is one."""
+    """A scikit-learn regressor. Every learner but kriging, which also needs positions, is one."""
 
     def __init__(self, *, random_state: int = 0, **parameters: Any) -> None: ...
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self: ...
 
     def predict(self, X: Floats) -> Floats: ...
-
-    def state(self) -> State: ...
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        """The fitted learner again. The state may come from a damaged file: raise ValueError if it is inconsistent."""
-        ...
 
 
 def regressor_class(name: str) -> type[Regressor]:

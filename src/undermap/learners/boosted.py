@@ -4,7 +4,6 @@ A fitted model needs no XGBoost to predict, and a stored one never reaches XGBoo
 """
 
 import json
-import math
 from copy import copy
 from itertools import chain
 from typing import Any, Self
@@ -14,7 +13,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from undermap.core.arrays import Array, Floats, State
+from undermap.core.arrays import Array, Floats
 from undermap.core.errors import import_extra
 from undermap.learners.forest.predicting import summed_on_threads
 from undermap.learners.forest.trees import Trees
@@ -75,22 +74,6 @@ class Boosted(RegressorMixin, BaseEstimator):
         smaller = copy(self).set_params(n_estimators=n_estimators)
         smaller.trees_ = self.trees_.first(n_estimators)
         return smaller
-
-    def state(self) -> State:
-        fitted = {"n_features": self.n_features_in_, "offset": self.offset_}
-        return {"parameters": self.get_params(), **fitted, **self.trees_._asdict()}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        try:
-            boosted = cls(**state["parameters"])
-            boosted.n_features_in_, boosted.offset_ = int(state["n_features"]), float(state["offset"])
-            boosted.trees_ = Trees.checked(state, boosted.n_features_in_)
-        except (KeyError, TypeError, OverflowError) as error:
-            raise ValueError(f"the boosted trees are incomplete: {error}") from error
-        if not math.isfinite(boosted.offset_):
-            raise ValueError("the boosted trees' offset is not a number")
-        return boosted
 
 
 def _as_arrays(grown: list[dict[str, Any]]) -> Trees:

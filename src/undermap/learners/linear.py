@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Floats
 
 _PENALTIES = np.logspace(-1, 5, 19)
 
@@ -38,18 +38,3 @@ class Linear(RegressorMixin, BaseEstimator):
         X = validate_data(self, X, reset=False, ensure_min_samples=0)
         # Unlike BLAS, einsum gives a row the same sum wherever it stands in a tile.
         return np.einsum("ij,j->i", np.ascontiguousarray(X, dtype=np.float64), self.coef_) + self.intercept_
-
-    def state(self) -> State:
-        return {"parameters": self.get_params(), "coefficients": self.coef_, "intercept": self.intercept_}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        try:
-            linear = cls(**state["parameters"])
-            linear.coef_, linear.intercept_ = np.array(state["coefficients"], np.float64), float(state["intercept"])
-        except (KeyError, TypeError, OverflowError) as error:
-            raise ValueError(f"the linear model is incomplete: {error}") from error
-        if linear.coef_.ndim != 1 or not np.isfinite(np.append(linear.coef_, linear.intercept_)).all():
-            raise ValueError("the linear model's coefficients are not a list of numbers")
-        linear.n_features_in_ = len(linear.coef_)
-        return linear

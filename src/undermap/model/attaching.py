@@ -52,7 +52,9 @@ def attach(
             routes=[source.describe() for source in predictors.embedding_sources if afresh],
         )
         if predictors.embedding_sources and not afresh:
-            recipe = replace(recipe, source=None, scales=[])
+            # Only a table that states its scales can have several, and the model must know how many it takes.
+            stated = (samples.embedding_origin or {}).get("scales", [])
+            recipe = replace(recipe, source=None, scales=stated if len(stated) > 1 else [])
         predictors = replace(predictors, recipe=recipe)
     values = Values(embeddings, predictors.encode_covariates(by_name, len(samples)))
     for column, name in enumerate(predictors.recipe.covariates if need_covariates else []):

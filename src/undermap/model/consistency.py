@@ -1,77 +1,71 @@
-"""Checks on a model that came from a file. Compiled code trusts the shapes of arrays, so they are checked here."""
+"""The rules of the model file that bind one entry to another. Compiled code trusts shapes and indices."""
 
 import numpy as np
 
-from undermap.learners.kriging.process import Process
-from undermap.learners.sites import Sites
-from undermap.model.model import Model
-from undermap.model.predictors import Values
-from undermap.properties.presets import PRESETS
-
-_SOURCE_KEYS = {"raster": {"path", "content", "scale", "name"}, "polygons": {"path", "field"}}
+from undermap.core.arrays import State
+from undermap.model.entries import require
+from undermap.model.schema import DIMENSIONS_A_SCALE
 
 
-def check_consistent(model: Model) -> None:
-    """Raise ValueError unless the parts fit together and predict finite values."""
-    recipe, encoding, training = model.recipe, model.encoding, model.training
-    _require(model.quantity.property in (None, *PRESETS) and {"validation", "skill"} <= model.metrics.keys(), "metrics")
-    _require(all(0 < scale < 1e7 for scale in recipe.scales), "scales")
-    _require(encoding.n_classes == [len(recipe.categories.get(name, ())) for name in recipe.covariates], "classes")
-    for source in recipe.covariate_sources:
-        complete = _SOURCE_KEYS.get(source["kind"], set()) <= source.keys() and isinstance(source.get("path", ""), str)
-        _require(complete and source["names"] and set(source["names"]) <= set(recipe.covariates), "covariates")
-    n_features = len(encoding.means)
-    _require(encoding.deviations.shape == (n_features,) and (encoding.deviations > 0).all(), "standardisation")
-    _check_sites(training.sites, n_features, recipe.n_embedding)
-    rows = (len(training.sites),)
-    per_row = (training.y, training.errors, training.groups, model.years)
-    _require(all(values is None or values.shape == rows for values in per_row), "samples")
-    target, calibration = model.estimator.target, model.trust.calibration
-    _require(target.trend.shape == target.scale.shape == (2,), "scale")
-    lines = [calibration.residuals, *calibration.spread.knots, encoding.means]
-    _require(
-        all(line.ndim == 1 and len(line) for line in lines) and model.trust.applicability.reference.ndim == 1,
-        "calibration",
-    )
-    applicability = model.trust.applicability
-    _require(applicability.mean_distance > 0 and 0 < len(applicability.reference) <= rows[0], "applicability")
-    _require((applicability.reference >= 0).all() and (applicability.reference < rows[0]).all(), "applicability")
-    if isinstance(process := model.estimator.learner, Process):
-        _check_process(process, n_features, recipe.n_embedding)
-    values = Values(encoding.means[None, : recipe.n_embedding], np.zeros((1, len(recipe.covariates)), dtype=np.float32))
-    place = training.sites.take(slice(1))
-    with np.errstate(all="ignore"):
-        _require(
-            np.isfinite(list(model.predict(values, place.xyz, place.depth).layers().values())).all(), "predictions"
-        )
+def check_consistent(stored: State) -> None:
+    """``stored`` has been read by the schema."""
+    sites, learner = stored["training"]["sites"], stored["estimator"]["learner"]
+    _check_predictors(stored["recipe"], stored["encoding"], sites)
+    _check_trust(stored["trust"], sites)
+    target = stored["estimator"]["target"]
+    at_zero, per_metre = target["scale"].tolist()
+    _require(per_metre >= 0 and at_zero + per_metre * target["shallowest"] > 0, "scales of the target")
+    match stored["method"]["learner"]:
+        case "kriging":
+            _check_kriging(learner["expansion"], sites)
+        case "forest" | "boosted":
+            _check_trees(learner["$regressor"], sites["features"].shape[1])
+        case "network":
+            _check_layers(learner["$regressor"]["layers"], sites["features"].shape[1])
 
 
-def _check_sites(sites: Sites, n_features: int, n_embedding: int) -> None:
-    _require(len(sites) > 0 and sites.xyz.shape == (len(sites), 3) and sites.xyz.dtype == np.float64, "positions")
-    _require(sites.features.shape == (len(sites), n_features) and sites.n_embedding == n_embedding, "features")
-    _require(
-        sites.features.dtype == np.float32 and (sites.depth is None or sites.depth.shape == (len(sites),)), "features"
-    )
-    _require(sites.embedding_spreads is None or sites.embedding_spreads.shape == (n_embedding,), "features")
+def _check_predictors(recipe: State, encoding: State, sites: State) -> None:
+    names, n_embedding = recipe["covariates"], sites["n_embedding"]
+    _require(encoding["n_classes"] == [len(recipe["categories"].get(name, ())) for name in names], "classes")
+    _require(all(recipe["categories"].values()), "classes")
+    _require(all(own["names"] and set(own["names"]) <= set(names) for own in recipe["covariate_sources"]), "covariates")
+    n_scales = len(recipe["scales"]) or n_embedding // DIMENSIONS_A_SCALE
+    _require(n_embedding == n_scales * DIMENSIONS_A_SCALE == len(sites["embedding_spreads"]), "embeddings")
+    widths = [count or 1 + turns for count, turns in zip(encoding["n_classes"], encoding["circular"], strict=True)]
+    _require(n_embedding + sum(widths) + (sites["depth"] is not None) == sites["features"].shape[1], "features")
 
 
-def _check_process(process: Process, n_features: int, n_embedding: int) -> None:
-    expansion, covariance, local = process.expansion, process.expansion.covariance, process.local
-    _check_sites(expansion.sites, n_features, n_embedding)
-    _require(expansion.weights.shape == (len(expansion.sites),), "weights")
-    _require(covariance.covariate_lengths.shape == (n_features - n_embedding,), "covariance")
-    weights = process.metric.feature_weights
-    _require(weights is None or (weights.shape == (n_features,) and weights.dtype == np.float32), "metric")
-    terms = [(covariance.ground_variances, covariance.ground_ranges)]
-    if local is not None:
-        rows = len(local.xyz)
-        _require(
-            rows and local.xyz.shape == (rows, 3) and local.values.shape == local.noise.shape == (rows,), "local field"
-        )
-        terms.append((local.variances, local.ranges))
-    _require(all(v.shape == r.shape == (3,) and (r > 0).all() and (v >= 0).all() for v, r in terms), "covariance")
+def _check_trust(trust: State, sites: State) -> None:
+    spread, has_depth = trust["calibration"]["spread"], sites["depth"] is not None
+    _require(len(spread["knots"]) == 3 + has_depth and (trust["depth_radius"] is not None) == has_depth, "depths")
+    _require([*map(len, spread["knots"])] == [*map(len, spread["heights"])], "intervals")
+    _require(trust["applicability"]["reference"].max() < len(sites["xyz"]), "reference rows")
 
 
-def _require(condition: object, part: str) -> None:
-    if not condition:
-        raise ValueError(f"its {part} cannot be right")
+def _check_kriging(expansion: State, sites: State) -> None:
+    centres, covariance = expansion["sites"], expansion["covariance"]
+    n_covariates = sites["features"].shape[1] - sites["n_embedding"]
+    _require(centres["n_embedding"] == sites["n_embedding"], "embeddings")
+    _require((centres["depth"] is None) == (sites["depth"] is None), "depths")
+    _require(len(covariance["covariate_lengths"]) == n_covariates, "covariances")
+    _require(covariance["covariate_variance"] > 0 or not n_covariates, "covariances")
+
+
+def _check_trees(trees: State, n_features: int) -> None:
+    """Children must follow their parent, so that every walk stays in bounds and ends."""
+    roots, left, nodes = trees["roots"], trees["left"], np.arange(len(trees["left"]))
+    is_leaf = (left == nodes) & (trees["threshold"] == np.inf)
+    is_fork = (left > nodes) & (left < len(nodes) - 1) & np.isfinite(trees["threshold"])
+    _require((is_leaf | is_fork).all() and trees["feature"].max() < trees["n_features"] == n_features, "trees")
+    _require(len(roots) > 1 and (roots[:-1] < roots[1:]).all() and roots[-1] == len(nodes), "trees")
+
+
+def _check_layers(layers: list[list[np.ndarray]], width: int) -> None:
+    for weights, bias in layers:
+        _require(weights.shape == (width, len(bias)), "layers")
+        width = len(bias)
+    _require(width == 1, "layers")
+
+
+def _require(condition: object, parts: str) -> None:
+    require(condition, f"its {parts} do not fit together")

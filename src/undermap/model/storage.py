@@ -1,44 +1,54 @@
 """The model file: a zip of one JSON document and NumPy arrays. Opening one runs no code."""
 
-import dataclasses
+import errno
 import hashlib
+import io
 import json
+import lzma
 import math
-import types
-import typing
 import zipfile
 import zlib
+from collections.abc import Callable, Iterator
+from compression.zstd import ZstdError
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from undermap import __version__
-from undermap.core.arrays import Array
+from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.core.files import atomic_path
-from undermap.learners import Regressor, regressor_class
 from undermap.model.consistency import check_consistent
+from undermap.model.conversion import entries_of, model_from
+from undermap.model.entries import DamageError, Reader, require
 from undermap.model.model import Model
+from undermap.model.schema import FORMAT_VERSION, MODEL
 
 FILE_NAME = "model.undermap"
-FORMAT_VERSION = 1
 _DOCUMENT = "model.json"
 _LARGEST_DOCUMENT = 20_000_000
 _LARGEST_MODEL = 8_000_000_000
 _MOST_COMPRESSION = 100
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, AttributeError)
-_STRAIN = (ArithmeticError, AssertionError, MemoryError, RuntimeError)
+# RuntimeError is zipfile's word for encryption, and for features that it does not know.
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, EOFError, RuntimeError, ValueError)
 
 
 def save_model(model: Model, path: Path) -> None:
     document, arrays = _pack(model)
+    try:
+        _checked(json.loads(document)["model"], arrays.__getitem__)
+    except DamageError as error:
+        raise AssertionError(f"A fault in undermap: it made a model that its file cannot hold ({error}).") from error
     with atomic_path(path) as unfinished, zipfile.ZipFile(unfinished, "w") as archive:
         # A bare ZipInfo has no date, so the same model gives the same bytes.
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
 def fingerprint(model: Model) -> str:
@@ -54,93 +64,95 @@ def load_model(source: Any) -> Model:
     if isinstance(model := getattr(source, "model", source), Model):
         return model
     path = Path(source) / FILE_NAME if Path(source).is_dir() else Path(source)
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Give the {FILE_NAME} that 'undermap fit' or 'undermap map' wrote.")
     try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-            if unpacked > min(_LARGEST_MODEL, _MOST_COMPRESSION * path.stat().st_size):
-                raise ValueError(f"it would unpack to {unpacked:,} bytes")
-            if archive.getinfo(_DOCUMENT).file_size > _LARGEST_DOCUMENT:
-                raise ValueError("its description is too long")
-            document = json.loads(archive.read(_DOCUMENT))
-            if document["format_version"] != FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {document['format_version']!r:.20}, and this undermap reads "
-                    f"{FORMAT_VERSION}. Upgrade undermap."
-                )
-            model = _Unpacker(archive, document["model"]["method"]["learner"]).typed(document["model"], Model)
-        check_consistent(model)
-    except InputError:
-        raise
-    except _DAMAGE + _STRAIN as error:
+        entries = _read(path)
+    except FileNotFoundError, NotADirectoryError:
         raise InputError(
-            f"{path} is damaged or is not an undermap model ({error!s:.200}). Fit the model again."
-        ) from error
-    return model
+            f"{path} does not exist. Give the {FILE_NAME} that 'undermap fit' or 'undermap map' wrote."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions and its disk.") from error
+    except DamageError as error:
+        raise InputError(f"{path} is damaged or is not an undermap model ({error}). Fit the model again.") from error
+    return model_from(entries)
 
 
 def _pack(model: Model) -> tuple[str, list[Array]]:
     arrays: list[Array] = []
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            if not any(value is kept for kept in arrays):
-                arrays.append(value)
-            return {"$array": next(number for number, kept in enumerate(arrays) if kept is value)}
-        if isinstance(value, np.generic):
+    def plain(value: Array | np.generic) -> Any:
+        if not isinstance(value, np.ndarray):
             return value.item()
-        if dataclasses.is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"$regressor": value.state()}
+        if not any(value is kept for kept in arrays):
+            arrays.append(value)
+        return {"$array": next(number for number, kept in enumerate(arrays) if kept is value)}
 
-    document = {"format_version": FORMAT_VERSION, "written_by": __version__, "model": model}
+    document = {"format_version": FORMAT_VERSION, "written_by": __version__, "model": entries_of(model)}
     return json.dumps(document, default=plain, allow_nan=False), arrays
 
 
-class _Unpacker:
-    """Rebuilds values by the annotations of our own classes: the file never names a class."""
+def _checked(entries: Any, array: Callable[[int], Array]) -> State:
+    entries = Reader(array).read(entries, MODEL, "model")
+    check_consistent(entries)
+    return entries
 
-    def __init__(self, archive: zipfile.ZipFile, learner: str) -> None:
-        self.archive, self.learner = archive, learner
-        self.arrays: dict[int, Array] = {}
 
-    def typed(self, value: Any, kind: Any) -> Any:
-        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-        if origin in (types.UnionType, typing.Union):
-            if value is None and type(None) in arguments:
-                return None
-            if Regressor in arguments and "$regressor" in value:
-                return regressor_class(self.learner).from_state(self.untyped(value["$regressor"]))
-            return self.typed(value, arguments[0])
-        if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-            hints = typing.get_type_hints(kind)
-            return kind(**{name: self.typed(item, hints[name]) for name, item in value.items()})
-        if origin is list and isinstance(value, list):
-            return [self.typed(item, arguments[0]) for item in value]
-        if origin is dict:
-            return {name: self.typed(item, arguments[1]) for name, item in value.items()}
-        if origin is np.ndarray:
-            array = self.array(value["$array"])
-            if not np.issubdtype(array.dtype, typing.get_origin(typing.get_args(arguments[1])[0])):
-                raise ValueError(f"an array holds {array.dtype}")
-            if not np.isfinite(array).all():
-                raise ValueError("an array holds a number that is not finite")
-            return array
-        if kind is float and isinstance(value, int | float) and math.isfinite(value):
-            return float(value)
-        if kind is Any or (kind is not float and type(value) is kind):
-            return value
-        raise ValueError(f"{value!r:.40} is not {kind}")
+def _read(path: Path) -> State:
+    with path.open("rb") as file:
+        with _unzipping():
+            archive = zipfile.ZipFile(file)
+        unpacked = sum(member.file_size for member in archive.infolist())
+        most = min(_LARGEST_MODEL, _MOST_COMPRESSION * path.stat().st_size)
+        require(unpacked <= most, f"it would unpack to {unpacked:,} bytes")
+        document = _document(archive)
+        version = document.get("format_version")
+        require(type(version) is int and version >= 1, "it states no format version")
+        if version != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version!s:.20}, and this undermap reads {FORMAT_VERSION}. "
+                "Upgrade undermap."
+            )
+        return _checked(document.get("model"), cache(partial(_array, archive)))
 
-    def untyped(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return self.array(value["$array"]) if "$array" in value else {k: self.untyped(v) for k, v in value.items()}
-        return [self.untyped(item) for item in value] if isinstance(value, list) else value
 
-    def array(self, number: int) -> Array:
-        if number not in self.arrays:
-            with self.archive.open(f"{number:d}.npy") as member:
-                self.arrays[number] = np.lib.format.read_array(member, allow_pickle=False)
-                member.read()  # the checksum is tested at the end
-        return self.arrays[number]
+@contextmanager
+def _unzipping() -> Iterator[None]:
+    """Only for calls of zipfile, so that no error of our own code can pass for damage."""
+    try:
+        yield
+    except (*_BAD_ZIP, OSError) as error:
+        # A bad offset makes a seek invalid. Any other error number is the disk's.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
+            raise
+        raise DamageError(f"{error!s:.100}" or "it ends early") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str, largest: int = _LARGEST_MODEL) -> bytes:
+    require(name in archive.namelist(), f"it holds no {name}")
+    require(archive.getinfo(name).file_size <= largest, f"{name} is too long")
+    with _unzipping():
+        return archive.read(name)
+
+
+def _document(archive: zipfile.ZipFile) -> State:
+    content = _member(archive, _DOCUMENT, _LARGEST_DOCUMENT)
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DamageError(f"{_DOCUMENT} is not JSON") from error
+    require(isinstance(document, dict), f"{_DOCUMENT} is not an object")
+    return document
+
+
+def _array(archive: zipfile.ZipFile, number: int) -> Array:
+    content = _member(archive, f"{number}.npy")
+    file = io.BytesIO(content)
+    try:
+        np.lib.format.read_magic(file)
+        shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+    except (ValueError, SyntaxError, TokenError) as error:
+        raise DamageError(f"{number}.npy is not an array") from error
+    require(dtype.kind in "fiu" and len(shape) in (1, 2), f"{number}.npy is not a list or table of numbers")
+    whole = len(content) == file.tell() + dtype.itemsize * math.prod(shape)
+    require(whole and all(0 <= length <= len(content) for length in shape), f"{number}.npy has the wrong size")
+    return np.ndarray(shape, dtype, content, file.tell(), order="F" if by_columns else "C").copy("K")

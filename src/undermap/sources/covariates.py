@@ -1,13 +1,12 @@
 """The built-in covariates: their names, and the sources that compute them."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
 from functools import partial
 
 from undermap.core.arrays import Ints, State
-from undermap.core.errors import InputError, require_choice
+from undermap.core.errors import require_choice
 from undermap.sources.source import Source
 
 BARE_SOIL_RULES = ("strict", "inverse")
@@ -94,21 +93,14 @@ def open_builtin(
 
 def reopen(description: State, *, dem: str | None = None) -> Source:
     """The source that gave ``description``, whose ``kind`` is one of ``FAMILIES``. ``dem`` replaces its DEM."""
-    family, names, scale = (description.get(key) for key in ("kind", "names", "scale"))
-    bare_soil = description.get("bare_soil", "strict")
-    if not (
-        isinstance(names, list)
-        and names
-        and all(isinstance(name, str) and _FAMILY_OF.get(name, "") == family for name in names)
-        and (scale is None or (isinstance(scale, int | float) and 0 < scale < math.inf))
-        and bare_soil in BARE_SOIL_RULES
-    ):
-        raise InputError("The model's record of its built-in covariates is damaged. Fit the model again.")
+    family, names = description["kind"], tuple(description["names"])
+    for name in names:
+        require_choice(f"The model's {family} covariate", name, FAMILIES[family])
     if family == "terrain":
         from undermap.sources.terrain.source import Terrain
 
         return Terrain.reopen(description, dem)
-    return _open(str(family), tuple(names), scale, None, bare_soil)
+    return _open(family, names, description["scale"], None, description["bare_soil"])
 
 
 def _open(family: str, names: tuple[str, ...], scale: float | None, dem: str | None, bare_soil: str) -> Source:

@@ -219,7 +219,7 @@ def test_reopening(tmp_path):
     moved = dem.rename(tmp_path / "moved.tif")
     assert reopen(record, dem=str(moved)).path == moved
     (tmp_path / "virtual.tif").write_text("<VRTDataset/>")
-    for path in (str(dem), str(tmp_path / "virtual.tif"), "/vsimem/dem.tif", f"/{moved}", 7):
+    for path in (str(dem), str(tmp_path / "virtual.tif"), "/vsimem/dem.tif", f"/{moved}"):
         with pytest.raises(InputError, match="with --dem"):
             reopen({**record, "dem": path})
     coarse = write(tmp_path / "coarse.tif", Grid(UTM, GRID.transform @ Affine.scale(9), 4, 4), np.zeros(16))

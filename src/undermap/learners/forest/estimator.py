@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Floats
 from undermap.core.running import in_parallel
 from undermap.learners.forest.bagging import Batch, batches
 from undermap.learners.forest.growing import Rules, Training, grow
@@ -82,19 +82,6 @@ class Forest(RegressorMixin, BaseEstimator):
         trees = self.trees_.first(n_estimators)
         smaller.trees_ = trees if max_depth is None else trees.cut_at(max_depth)
         return smaller
-
-    def state(self) -> State:
-        return {"parameters": self.get_params(), "n_features": self.n_features_in_, **self.trees_._asdict()}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        try:
-            forest = cls(**state["parameters"])
-            forest.n_features_in_ = int(state["n_features"])
-            forest.trees_ = Trees.checked(state, forest.n_features_in_)
-        except (KeyError, TypeError, OverflowError) as error:
-            raise ValueError(f"the forest is incomplete: {error}") from error
-        return forest
 
     def _rules(self) -> Rules:
         k, wanted = self.n_features_in_, self.max_features

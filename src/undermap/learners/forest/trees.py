@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undermap.core.arrays import Array, State
+from undermap.core.arrays import Array
 
 _TYPES = {"roots": np.uint32, "feature": np.uint32, "threshold": np.float32, "left": np.uint32, "value": np.float64}
 
@@ -39,25 +39,6 @@ class Trees(NamedTuple):
         ]
         trees = cls(*map(np.concatenate, zip(*moved, strict=True)))
         return trees._replace(roots=np.append(trees.roots, starts[-1]))
-
-    @classmethod
-    def checked(cls, state: State, n_features: int) -> "Trees":
-        """Trees from a file. Children must follow their parent, so that every walk stays in bounds and ends."""
-        trees = cls(*(np.array(state[name]).astype(kind, casting="equiv") for name, kind in _TYPES.items()))
-        nodes = np.arange(trees.left.size)
-        if trees.roots.ndim != 1 or trees.size < 1 or any(array.shape != nodes.shape for array in trees[1:]):
-            raise ValueError("the forest's arrays differ in shape")
-        is_leaf = (trees.left == nodes) & (trees.threshold == np.inf)
-        is_fork = (trees.left > nodes) & (trees.left < len(nodes) - 1) & np.isfinite(trees.threshold)
-        if not (
-            (is_leaf | is_fork).all()
-            and (trees.roots[:-1] < trees.roots[1:]).all()
-            and trees.roots[-1] == len(nodes)
-            and (trees.feature < n_features).all()
-            and np.isfinite(trees.value).all()
-        ):
-            raise ValueError("the forest's nodes do not form trees")
-        return trees
 
     def first(self, count: int) -> "Trees":
         return Trees(self.roots[: count + 1], *(array[: self.roots[count]].copy() for array in self[1:]))

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Floats
 from undermap.learners.weights import checked_weights
 
 _STOPPING_SHARE = 0.1
@@ -71,39 +71,6 @@ class Network(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
         return self.centre_ + self.scale_ * forward(self.layers_, (X - self.means_) / self.deviations_)
-
-    def state(self) -> State:
-        return {
-            "parameters": self.get_params(),
-            "means": self.means_,
-            "deviations": self.deviations_,
-            "centre": self.centre_,
-            "scale": self.scale_,
-            "layers": [list(layer) for layer in self.layers_],
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        try:
-            network = cls(**state["parameters"])
-            network.means_, network.deviations_ = np.array([state["means"], state["deviations"]], np.float32)
-            network.centre_, network.scale_ = float(state["centre"]), float(state["scale"])
-            network.layers_ = [(np.asarray(w, np.float32), np.asarray(b, np.float32)) for w, b in state["layers"]]
-            (width,) = network.means_.shape
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"the network is incomplete: {error}") from error
-        network.n_features_in_ = width
-        for weights, bias in network.layers_:
-            if bias.ndim != 1 or weights.shape != (width, len(bias)):
-                raise ValueError("the network's layers do not fit together")
-            width = len(bias)
-        if not network.layers_ or width != 1:
-            raise ValueError("the network does not end in one output")
-        numbers = [network.means_, network.deviations_, network.centre_, network.scale_]
-        numbers += [array for layer in network.layers_ for array in layer]
-        if not all(np.isfinite(array).all() for array in numbers) or not network.deviations_.all():
-            raise ValueError("the network holds a number that it cannot use")
-        return network
 
 
 def forward(layers: list[tuple[Floats, Floats]], X: Floats) -> Floats:

@@ -67,9 +67,9 @@ def _read(file: RasterFile, unit: float, window: Window) -> Floats:
     return np.where((heights >= _LOWEST) & (heights <= _HIGHEST), heights * np.float32(unit), np.float32(np.nan))
 
 
-def recorded_path(text: object) -> Path:
+def recorded_path(text: str) -> Path:
     """The DEM that a model file names. Other formats and network paths could reach a host of its author's choice."""
-    if isinstance(text, str) and not text.replace("\\", "/").startswith(("//", "/vsi", "/??")):
+    if not text.replace("\\", "/").startswith(("//", "/vsi", "/??")):
         path = Path(text)
         if path.is_absolute() and path.exists() and all(map(_is_plain_tiff, raster_paths(path))):
             return path

@@ -53,13 +53,11 @@ class Terrain(Source):
 
     @classmethod
     def reopen(cls, description: State, dem: str | None) -> "Terrain":
-        recorded, fitted_at = description.get("dem"), description.get("metres")
+        recorded, fitted_at = description["dem"], description["metres"]
         path = dem or (recorded and recorded_path(recorded))
-        source = cls.open(tuple(description["names"]), description.get("scale"), path)
+        source = cls.open(tuple(description["names"]), description["scale"], path)
         # Slopes grow steeper as cells shrink, so a model holds only at the size that it was fitted at.
-        if source.names != ("elevation",) and not (
-            isinstance(fitted_at, int | float) and 1 / 1.5 < fitted_at / source.metres < 1.5
-        ):
+        if source.names != ("elevation",) and not 1 / 1.5 < fitted_at / source.metres < 1.5:
             raise InputError(
                 f"The model was fitted on terrain at {fitted_at} m, but {path or 'Copernicus DEM'} would give it at "
                 f"{source.metres:g} m. Give --dem the DEM that it was fitted with, or fit it again with this one."

@@ -1,0 +1,193 @@
+"""Between a Model and the entries of its file. When a class changes, this module follows it and the format does not."""
+
+from typing import Any, Protocol
+
+from undermap.core.arrays import State
+from undermap.learners import regressor_class
+from undermap.learners.kriging.covariance import Covariance
+from undermap.learners.kriging.expansion import Expansion
+from undermap.learners.kriging.local import LocalField
+from undermap.learners.kriging.metric import Metric
+from undermap.learners.kriging.process import Process
+from undermap.learners.sites import Sites
+from undermap.model.encoding import Encoding
+from undermap.model.estimator import Estimator, Method, Training
+from undermap.model.model import Model, Quantity, Trust
+from undermap.model.recipe import Recipe
+from undermap.model.target import TargetScale
+from undermap.validation.applicability import Applicability
+from undermap.validation.intervals import Calibration, Spread
+lazy from undermap.learners.forest.trees import Trees
+
+
+class _Part(Protocol):
+    def stored(self, value: Any) -> State: ...
+
+    def restored(self, entries: State) -> Any: ...
+
+
+class _Fields:
+    """A class, with each field's key in the file. A field that is more than a plain value also has its part."""
+
+    def __init__(self, make: Any, /, **keys: str | tuple[str, _Part]) -> None:
+        self._make = make
+        self._keys = {name: key if isinstance(key, tuple) else (key, None) for name, key in keys.items()}
+
+    def stored(self, value: Any) -> State:
+        fields = ((getattr(value, name), key, part) for name, (key, part) in self._keys.items())
+        return {key: item if part is None or item is None else part.stored(item) for item, key, part in fields}
+
+    def restored(self, entries: State) -> Any:
+        fields = ((name, entries[key], part) for name, (key, part) in self._keys.items())
+        return self._make(
+            **{n: item if part is None or item is None else part.restored(item) for n, item, part in fields}
+        )
+
+
+class _Regressor:
+    """A scikit-learn regressor: its public parameters, and the key of each attribute that fitting sets."""
+
+    def __init__(self, learner: str, /, *, has_trees: bool = False, **keys: str) -> None:
+        self._learner, self._has_trees, self._keys = learner, has_trees, keys
+
+    def stored(self, value: Any) -> State:
+        fitted = {key: getattr(value, name) for name, key in self._keys.items()}
+        trees = _TREES.stored(value.trees_) if self._has_trees else {}
+        return {"$regressor": {"parameters": value.get_params(), **fitted, **trees}}
+
+    def restored(self, entries: State) -> Any:
+        entries = entries["$regressor"]
+        regressor: Any = regressor_class(self._learner)(**entries["parameters"])
+        vars(regressor).update({name: entries[key] for name, key in self._keys.items()})
+        if self._has_trees:
+            regressor.trees_ = _TREES.restored(entries)
+        return regressor
+
+
+# The lambda spares a model of kriging from importing scikit-learn.
+_TREES = _Fields(
+    lambda **arrays: Trees(**arrays),
+    roots="roots",
+    feature="feature",
+    threshold="threshold",
+    left="left",
+    value="value",
+)
+_SITES = _Fields(
+    Sites,
+    features="features",
+    n_embedding="n_embedding",
+    xyz="xyz",
+    depth="depth",
+    embedding_spreads="embedding_spreads",
+)
+_COVARIANCE = _Fields(
+    Covariance,
+    embedding_variance="embedding_variance",
+    embedding_length="embedding_length",
+    covariate_variance="covariate_variance",
+    covariate_lengths="covariate_lengths",
+    ground_variances="ground_variances",
+    ground_ranges="ground_ranges",
+    noise="noise",
+)
+_METRIC = _Fields(Metric, feature_weights="feature_weights", depth_stretch="depth_stretch", depth_centre="depth_centre")
+_EXPANSION = _Fields(Expansion, covariance=("covariance", _COVARIANCE), sites=("sites", _SITES), weights="weights")
+_LOCAL = _Fields(LocalField, xyz="xyz", values="values", noise="noise", variances="variances", ranges="ranges")
+_LEARNERS: dict[str, _Part] = {
+    "kriging": _Fields(
+        Process,
+        centre="centre",
+        scale="scale",
+        metric=("metric", _METRIC),
+        expansion=("expansion", _EXPANSION),
+        local=("local", _LOCAL),
+    ),
+    "forest": _Regressor("forest", has_trees=True, n_features_in_="n_features"),
+    "boosted": _Regressor("boosted", has_trees=True, n_features_in_="n_features", offset_="offset"),
+    "network": _Regressor(
+        "network", means_="means", deviations_="deviations", centre_="centre", scale_="scale", layers_="layers"
+    ),
+    "linear": _Regressor("linear", coef_="coefficients", intercept_="intercept"),
+}
+_TARGET = _Fields(
+    TargetScale,
+    log_offset="log_offset",
+    trend="trend",
+    scale="scale",
+    shallowest="shallowest",
+    from_surface="from_surface",
+    never_negative="never_negative",
+)
+_QUANTITY = _Fields(
+    Quantity,
+    name="name",
+    units="units",
+    property="property",
+    depth_column="depth_column",
+    depth_units="depth_units",
+    interval="interval",
+    stock="stock",
+)
+_METHOD = _Fields(
+    Method,
+    learner="learner",
+    transform="transform",
+    cv="cv",
+    level="level",
+    statistic="statistic",
+    from_surface="from_surface",
+    seed="seed",
+    parameters="parameters",
+)
+_RECIPE = _Fields(
+    Recipe,
+    source="source",
+    scales="scales",
+    year="year",
+    covariates="covariates",
+    categories="categories",
+    covariate_sources="covariate_sources",
+    routes="routes",
+)
+_ENCODING = _Fields(Encoding, n_classes="n_classes", circular="circular", means="means", deviations="deviations")
+_TRAINING = _Fields(Training, sites=("sites", _SITES), y="y", errors="errors", groups="groups")
+_SPREAD = _Fields(Spread, knots="knots", heights="heights")
+_CALIBRATION = _Fields(Calibration, spread=("spread", _SPREAD), residuals="residuals")
+_APPLICABILITY = _Fields(Applicability, reference="reference", mean_distance="mean_distance", threshold="threshold")
+_TRUST = _Fields(
+    Trust,
+    region="region",
+    region_distance="region_distance",
+    held_out_distance="held_out_distance",
+    calibration=("calibration", _CALIBRATION),
+    applicability=("applicability", _APPLICABILITY),
+    depth_radius="depth_radius",
+)
+
+
+def _model(learner: str) -> _Fields:
+    return _Fields(
+        Model,
+        quantity=("quantity", _QUANTITY),
+        method=("method", _METHOD),
+        recipe=("recipe", _RECIPE),
+        encoding=("encoding", _ENCODING),
+        training=("training", _TRAINING),
+        years="years",
+        estimator=(
+            "estimator",
+            _Fields(Estimator, target=("target", _TARGET), learner=("learner", _LEARNERS[learner])),
+        ),
+        trust=("trust", _TRUST),
+        metrics="metrics",
+    )
+
+
+def entries_of(model: Model) -> State:
+    return _model(model.method.learner).stored(model)
+
+
+def model_from(entries: State) -> Model:
+    """``entries`` have passed every check, so whatever fails here is no fault of the file."""
+    return _model(entries["method"]["learner"]).restored(entries)
