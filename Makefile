@@ -1,5 +1,17 @@
-PYTHON ?= python3
 BIN := .venv/bin
+NEEDED := $(shell cat .python-version)
+PYTHON ?= $(if $(shell command -v python$(NEEDED)),python$(NEEDED),python3)
+
+# Once there is an environment, its Python is the one that counts.
+ifneq ($(wildcard $(BIN)/python),)
+override PYTHON := $(BIN)/python
+REMEDY := delete the folder .venv, and make will set up another
+else
+REMEDY := get it with "uv python install $(NEEDED)", or name it with PYTHON=
+endif
+ifneq ($(shell "$(PYTHON)" -c 'import sys; print(sys.version_info >= tuple(map(int, "$(NEEDED)".split("."))))' 2>&1 || true),True)
+$(error undermap needs Python $(NEEDED) or later, which $(PYTHON) is not: $(REMEDY))
+endif
 
 .PHONY: demo test lint bench
 
@@ -20,8 +32,8 @@ bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q uv
+	"$(PYTHON)" -m venv .venv
+	$(BIN)/python -m pip install -q uv
 
 .venv/.installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -e .

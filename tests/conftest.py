@@ -11,6 +11,8 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+# As in this process, a warning fails any Python that a test starts.
+os.environ["PYTHONWARNINGS"] = "error"
 
 REAL_DATA = Path(os.environ.get("UNDERMAP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

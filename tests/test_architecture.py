@@ -26,7 +26,7 @@ def test_a_package_imports_only_from_those_above_it():
         (str(path.relative_to(root)), imported)
         for position, package in enumerate(ORDER)
         for path in (root / package).rglob("*.py")
-        for imported in re.findall(r"(?:from|import) undermap\.(\w+)", path.read_text(encoding="utf-8"))
+        for imported in re.findall(r"(?:from|import) undermap\.(\w+)", path.read_text())
         if ORDER.index(imported) > position
     ]
     assert upward == []

@@ -1,43 +1,48 @@
 """From field measurements and AlphaEarth embeddings to a validated map with honest uncertainty."""
 
-from importlib import import_module
-from typing import Any
+# Lazy, so that the command line starts quickly.
+lazy from undermap.api.compare import compare
+lazy from undermap.api.demo import demo
+lazy from undermap.api.doctor import doctor
+lazy from undermap.api.explain import explain
+lazy from undermap.api.fit import fit
+lazy from undermap.api.make_map import make_map
+lazy from undermap.api.predict import predict
+lazy from undermap.api.sample import sample
+lazy from undermap.api.suggest import suggest
+lazy from undermap.api.summarize import summarize
+lazy from undermap.core.errors import InputError, ServiceError, UndermapError
+lazy from undermap.learners.boosted import Boosted
+lazy from undermap.learners.forest import Forest
+lazy from undermap.learners.kriging.estimator import Kriging
+lazy from undermap.learners.linear import Linear
+lazy from undermap.learners.network import Network
+lazy from undermap.model.model import Model
+lazy from undermap.model.storage import load_model
+lazy from undermap.validation.splitters import BlockFolds, MatchedFolds
 
 __version__ = "0.1.0"
-
-# Imported on first use, so that the command line starts quickly.
-_MODULE_OF = {
-    "make_map": "api.make_map",
-    "sample": "api.sample",
-    "fit": "api.fit",
-    "predict": "api.predict",
-    "compare": "api.compare",
-    "explain": "api.explain",
-    "suggest": "api.suggest",
-    "summarize": "api.summarize",
-    "demo": "api.demo",
-    "doctor": "api.doctor",
-    "Model": "model.model",
-    "load_model": "model.storage",
-    "Kriging": "learners.kriging.estimator",
-    "Forest": "learners.forest",
-    "Boosted": "learners.boosted",
-    "Network": "learners.network",
-    "Linear": "learners.linear",
-    "MatchedFolds": "validation.splitters",
-    "BlockFolds": "validation.splitters",
-    "UndermapError": "core.errors",
-    "InputError": "core.errors",
-    "ServiceError": "core.errors",
-}
-__all__ = list(_MODULE_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'undermap' has no attribute {name!r}")
-    return getattr(import_module(f"undermap.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "BlockFolds",
+    "Boosted",
+    "Forest",
+    "InputError",
+    "Kriging",
+    "Linear",
+    "MatchedFolds",
+    "Model",
+    "Network",
+    "ServiceError",
+    "UndermapError",
+    "compare",
+    "demo",
+    "doctor",
+    "explain",
+    "fit",
+    "load_model",
+    "make_map",
+    "predict",
+    "sample",
+    "suggest",
+    "summarize",
+]

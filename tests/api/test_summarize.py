@@ -1,4 +1,5 @@
 import json
+import time
 
 import geopandas
 import numpy as np
@@ -159,6 +160,20 @@ def test_conditioning_on_nearby_samples_changes_little(stocks, field, monkeypatc
         monkeypatch.setattr(posterior, name, value)
     nearby = undermap.summarize(stocks, zone, quiet=True).table
     assert 1e-6 < abs((nearby["upper"] - nearby["lower"])[0] / (exact["upper"] - exact["lower"])[0] - 1) < 0.15
+
+
+def test_threads_share_one_factorisation(stocks, field, monkeypatch):
+    made = []
+
+    def slowly(*arguments):
+        made.append(1)
+        time.sleep(0.3)
+        return Conditioned(*arguments)
+
+    monkeypatch.setattr(posterior, "Conditioned", slowly)
+    monkeypatch.setattr("undermap.analysis.summarize.tables._ZONES_AT_ONCE", 1)
+    assert len(undermap.summarize(stocks, field.squares(32), threads=4, quiet=True).table) == 9
+    assert len(made) == 1
 
 
 def test_a_state_at_ten_metres_is_sampled_not_downloaded(data, monkeypatch, public_archive, capsys):

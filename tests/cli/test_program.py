@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -26,3 +27,20 @@ def test_json_goes_to_standard_output_alone(cli, mapped, tmp_path):
     done = cli("predict", mapped.run / "model.undermap", "--out", tmp_path / "map.tif", "--json")
     assert json.loads(done.stdout)["files"] == [str(tmp_path / "map.tif")]
     assert (tmp_path / "map.tif").read_bytes() == (mapped.run / "map.tif").read_bytes()
+
+
+def test_mapping_loads_no_library_of_tables_or_figures(mapped, tmp_path):
+    program = "import sys, undermap; undermap.predict(*sys.argv[1:], quiet=True); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", program, mapped.run, tmp_path / "map.tif"], text=True
+    ).split()
+    assert "numba" in loaded
+    assert not {"pandas", "sklearn", "matplotlib", "zarr", "rich"} & set(loaded)
+
+
+def test_outputs_are_utf8_even_where_pythons_own_default_is_turned_off(cli, mapped, tmp_path):
+    mapped.samples.assign(farm=["Łąka", "Grès"] * 30).to_csv(tmp_path / "soil.csv", index=False)
+    legacy = os.environ | {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "LC_ALL": "C"}
+    options = "--target", "y", "--dataset", "farm", "--embeddings", mapped.raster, "--quiet"
+    cli("fit", tmp_path / "soil.csv", *options, "--out", tmp_path, env=legacy)
+    assert all("Łąka" in (tmp_path / name).read_text() for name in ("cv.csv", "report.html"))

@@ -5,6 +5,7 @@ whole country at every level, for timing. Serve either's folder; the archive's r
 """
 
 import bisect
+from compression import zstd
 from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -13,7 +14,6 @@ import google_crc32c
 import numpy as np
 import rasterio
 import shapely
-import zstandard
 from rasterio.windows import Window
 
 from tests.replicas import layout
@@ -190,7 +190,7 @@ def endless_archive(folder, data, bounds=CONTERMINOUS_US, year=2024):
     places = [(level, *at) for level in range(LEVELS) for at in np.ndindex((layout.blocks_across(level),) * 2)]
     tables, pieces = layout.arrange({place: packed(min(SIDE >> place[0], BLOCK)) for place in places})
     header_of = lru_cache(256)(lambda tile: layout.header(tile, tables))
-    chunk = zstandard.compress(drawn(256), 3)
+    chunk = zstd.compress(drawn(256), 3)
     table = np.column_stack([np.arange(256) * len(chunk), np.full(256, len(chunk))]).astype("<u8").tobytes()
     shard = [(number * len(chunk), chunk) for number in range(256)]
     shard.append((256 * len(chunk), table + google_crc32c.value(table).to_bytes(4, "little")))

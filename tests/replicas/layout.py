@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from compression import zstd
 from itertools import product
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ import geopandas
 import numpy as np
 import shapely
 import zarr
-import zstandard
 from pyproj import Transformer
 
 FILES, MOSAIC = "tge-labs/aef/v1/annual", "tge-labs/aef-mosaic"
@@ -89,10 +89,10 @@ def blocks_across(level):
 
 def pack(codes, row=0, column=0):
     """Each band of a block that holds ``codes`` at this row and column, padded with nodata as the real ones are."""
-    block, compressor, packed = np.full((BLOCK, BLOCK), -128, np.int8), zstandard.ZstdCompressor(1), []
+    block, packed = np.full((BLOCK, BLOCK), -128, np.int8), []
     for band in codes:
         block[row : row + band.shape[0], column : column + band.shape[1]] = band
-        packed.append(compressor.compress(block))
+        packed.append(zstd.compress(block, 1))
     return packed
 
 

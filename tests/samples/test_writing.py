@@ -15,7 +15,7 @@ TEXT = "id,plot,api,lon,lat,Status,v\n007,1.10,31003042480000123,10.5,50.5,wet,1
 
 
 def rows_of(path, separator=","):
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="") as file:
         return list(csv.reader(file, delimiter=separator))
 
 

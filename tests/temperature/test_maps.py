@@ -76,7 +76,7 @@ def test_many_depths_read_the_embeddings_once_and_do_not_change_each_other(run, 
 
 
 def test_the_report_has_the_temperature_figures(run):
-    page = (run / "report.html").read_text(encoding="utf-8")
+    page = (run / "report.html").read_text()
     for title in ("Geothermal gradient", "Depth to 70 °C", "Profiles", "Error and coverage by depth"):
         assert f'alt="{title}"' in page
 
@@ -87,7 +87,7 @@ def test_mostly_shallow_wells_with_classes_and_aspect_get_profiles_and_a_deep_gr
     fit = undermap.fit(
         wells, "bht_c", tmp_path, categorical="rock", covariates="aspect", learner="linear", **basin.options
     )
-    assert 'alt="Profiles"' in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert 'alt="Profiles"' in (tmp_path / "report.html").read_text()
     assert gradient_depth(fit.model) == pytest.approx(wells["depth_m"][:10].median(), rel=0.05)
 
 

@@ -54,7 +54,7 @@ def test_the_maps_follow_the_truth_and_are_not_applicable_below_the_wells(basin,
         assert np.nanmean((layers["prediction"] - truth) ** 2) < 0.7 * np.nanvar(truth)
         assert np.nanmean(layers["applicable"]) > 0.7
     assert np.nanmax(read_layers(folder / "map_6000m.tif")["applicable"]) == 0
-    page = (folder / "report.html").read_text(encoding="utf-8")
+    page = (folder / "report.html").read_text()
     assert all(f'alt="{title}' in page for title in ("2a.", "2b.", "2c.", "2d.", "1,000 m", "6,000 m"))
 
 

@@ -30,11 +30,11 @@ class Design:
     units: Ints
 
     @classmethod
-    def clustered(cls, clusters: Ints) -> "Design":
+    def clustered(cls, clusters: Ints) -> Design:
         return cls(np.full(len(clusters), 1 / len(clusters)), np.zeros(len(clusters), int), clusters)
 
     @classmethod
-    def stratified(cls, strata: Ints, shares: Floats) -> "Design":
+    def stratified(cls, strata: Ints, shares: Floats) -> Design:
         """Rows that were measured stand in for those of their stratum that were not."""
         counts = np.bincount(strata)[strata]
         # One row shows no scatter within its stratum, so the variance is then taken over all the rows together.

@@ -1,12 +1,12 @@
 """How the errors of a map at different places go together, for a model of any learner and size."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, Ints
+from undermap.core.sharing import shared_property
 from undermap.geo.globe import to_lonlat, to_xyz
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.process import EXACT_ROWS, Process, fit_process
@@ -29,7 +29,7 @@ class Posterior:
     borrowed: bool  # the model's learner is another, which has no covariance of its own
 
     @classmethod
-    def of(cls, training: Training, estimator: Estimator, seed: int) -> "Posterior":
+    def of(cls, training: Training, estimator: Estimator, seed: int) -> Posterior:
         training = training.take(distinct_rows(training)[0])
         sites, target, process = training.sites, estimator.target, estimator.learner
         y, errors = training.on_scale(target)
@@ -59,15 +59,15 @@ class Posterior:
         """Whether one call of ``near`` would take in every sample among these places."""
         return self.is_exact or self.count_around(xyz) < _NEARBY_ROWS / 2
 
-    @cached_property
+    @shared_property
     def _ground(self) -> KDTree:
         return KDTree(to_xyz(*to_lonlat(self.sites.xyz)), balanced_tree=False)
 
-    @cached_property
+    @shared_property
     def _tree(self) -> KDTree:
         return KDTree(self.sites.xyz, balanced_tree=False)
 
-    @cached_property
+    @shared_property
     def _given_all(self) -> tuple[Conditioned, Floats | None]:
         return self._given(np.arange(len(self.sites)))
 

@@ -25,6 +25,8 @@ from undermap.model.recipe import PredictorOptions
 from undermap.model.storage import FILE_NAME, save_model
 from undermap.report.compare import contest_findings, write_contest_report
 from undermap.samples.writing import write_table
+lazy from undermap.api import temperature_paper, vs30_paper
+lazy from undermap.model.slope_proxy import slope_proxy
 
 COMPARE_FILES = ("comparison.csv", "dropped.csv", "report.html")
 
@@ -110,8 +112,6 @@ def with_baselines(study: Study, inputs: Inputs, options: Options, rows: Any) ->
     """The property's own rule of thumb, if it has a value at each of ``rows``; else a note of why not."""
     if inputs.preset.name != "vs30":
         return study, {}
-    from undermap.model.slope_proxy import slope_proxy
-
     proxy = slope_proxy(study.attached.samples, study.attached.predictors, options[PredictorOptions].dem)
     if isinstance(proxy, str):
         return study.noting(proxy), {}
@@ -140,12 +140,8 @@ def _fit_winner(study: Study, contest: Contest, inputs: Inputs, options: Options
 def _follow_paper(protocol: str, samples: Any, target: str | None, out: Path | None, keywords: State) -> Any:
     require_choice("--protocol", protocol, ["paper"])
     if keywords.get("property") == "vs30":
-        from undermap.api import vs30_paper
-
         return vs30_paper.run(samples, target, out, keywords)
     if keywords.get("property") == "temperature":
-        from undermap.api import temperature_paper
-
         return temperature_paper.run(samples, target, out, keywords)
     raise InputError(
         "--protocol paper needs --property vs30 or --property temperature. "

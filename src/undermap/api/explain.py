@@ -25,6 +25,7 @@ from undermap.samples.columns import labels, require_column
 from undermap.samples.samples import Samples
 from undermap.samples.writing import write_table
 from undermap.sources.covariates import credits
+lazy from undermap.report.explain import write_report
 
 _REPORT = "report.html"
 
@@ -135,8 +136,6 @@ def _count(option: str, value: int, *, least: int) -> int:
 
 
 def _write(result: Explanation, folder: Path, credited: list[str]) -> None:
-    from undermap.report.explain import write_report
-
     earlier = (folder / _REPORT).read_text("utf-8", "replace") if (folder / _REPORT).exists() else ""
     with staged(folder) as stage:
         for name, table in result.tables.items():

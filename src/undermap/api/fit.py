@@ -26,6 +26,8 @@ from undermap.report.verdict import verdict
 from undermap.samples.horizons import interval_label
 from undermap.samples.options import TableOptions
 from undermap.samples.writing import write_table
+lazy from undermap.model.slope_proxy import with_slope_proxy
+lazy from undermap.report.model_report import write_model_report
 
 FIT_FILES = (FILE_NAME, "metrics.json", "cv.csv", "dropped.csv", "report.html")
 _PREVIEW_SIDE = 160
@@ -93,8 +95,6 @@ def build(inputs: Inputs, attached: Attached, method: Method, options: Options) 
     )
     built = build_model(attached, method, inputs.region, quantity)
     if quantity.property == "vs30":
-        from undermap.model.slope_proxy import with_slope_proxy
-
         built = with_slope_proxy(built, attached.predictors, options[PredictorOptions].dem)
     return built
 
@@ -111,12 +111,8 @@ def with_applicable_share(built: Built, previews: list[Preview]) -> Built:
 
 
 def write_fit(stage: Path, built: Built, inputs: Inputs, previews: list[Preview]) -> None:
-    from undermap.report.model_report import write_model_report
-
     save_model(built.model, stage / FILE_NAME)
-    (stage / "metrics.json").write_text(
-        json.dumps(built.model.metrics, indent=2, allow_nan=False) + "\n", encoding="utf-8"
-    )
+    (stage / "metrics.json").write_text(json.dumps(built.model.metrics, indent=2, allow_nan=False) + "\n")
     write_table(built.held_out_table(), stage / "cv.csv")
     write_table(built.samples.dropped_rows(), stage / "dropped.csv")
     write_model_report(stage / "report.html", built, inputs.region, previews)

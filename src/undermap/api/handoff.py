@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ from undermap.model.recipe import AreaOptions, MapOptions
 from undermap.properties.vs30 import CAUTION, CLASSIFICATIONS, PROXY_CELL_METRES, WATER, Classification
 from undermap.samples.units import SPEED
 from undermap.samples.writing import with_columns, write_table
-
-Outcome = TypeVar("Outcome")
 
 # Over a name's lower-case letters and digits.
 _SPELLINGS = {
@@ -148,7 +145,7 @@ def _output(request: Request, what: str, usual_name: str, *suffixes: str) -> Pat
     return out
 
 
-def _converted_map(
+def _converted_map[Outcome](
     request: Request, out: Path, regrid: Callable[[MapPlan], MapPlan], convert: Callable[[Path, Path], Outcome]
 ) -> tuple[HandOffResult, Outcome]:
     """Make the usual map out of sight, and write ``out`` from it."""

@@ -16,6 +16,7 @@ from undermap.mapping.writing import Preview, write_map
 from undermap.model.model import Model
 from undermap.model.predictors import Predictors
 from undermap.model.recipe import AreaOptions, MapOptions
+lazy from undermap.mapping.temperature import TemperatureLayers
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class MapPlan:
     scheduler: str | None
 
     @classmethod
-    def of(cls, region: Region, predictors: Predictors, options: Options) -> "MapPlan":
+    def of(cls, region: Region, predictors: Predictors, options: Options) -> MapPlan:
         mapping, resolution = options[MapOptions], options[AreaOptions].resolution
         grid = map_grid(region, predictors, resolution=resolution, like=mapping.like, yes=options[RunOptions].yes)
         return cls(region, grid, map_windows(grid, region, predictors), mapping.scheduler)
@@ -43,8 +44,6 @@ class MapPlan:
 def usual_product(preset: str | None, level: float, sampled_depths: Floats | None, options: MapOptions) -> Product:
     layers = Layers.of(level, sampled_depths, options.depths)
     if preset == "temperature" and sampled_depths is not None and sampled_depths.max() > sampled_depths.min():
-        from undermap.mapping.temperature import TemperatureLayers
-
         return TemperatureLayers.of(layers, options.isotherm)
     if options.isotherm is not None:
         raise InputError(

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from undermap.api.maps import MapPlan, usual_product
 from undermap.api.using import USE_OPTIONS, open_for_points, open_for_region
@@ -21,11 +22,13 @@ from undermap.model.model import Model
 from undermap.model.recipe import MapOptions
 from undermap.model.storage import load_model
 from undermap.report.verdict import reminders
+lazy from undermap.api.audit import audit
+lazy from undermap.api.handoff import hand_off
+lazy from undermap.model.attaching import Attached
+lazy from undermap.samples.writing import check_table_path, with_columns, write_table
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from undermap.model.attaching import Attached
+# A dataclass evaluates its annotations, and would load pandas for a map. An alias is evaluated only when asked.
+type Table = pd.DataFrame
 
 _ROWS_AT_ONCE = 16_384
 
@@ -35,7 +38,7 @@ class PredictResult:
     model: Model  # as calibrated for these places
     files: list[Path]
     applicable_share: float | None
-    table: "pd.DataFrame | None" = None  # for points: every input row, with the layers as columns
+    table: Table | None = None  # for points: every input row, with the layers as columns
 
     def summary(self) -> str:
         return "\n".join([*reminders(self.model.metrics, self.applicable_share), *(f"Wrote {f}" for f in self.files)])
@@ -67,8 +70,6 @@ class Request:
 
     def claim_table(self) -> list[Path]:
         """The table to write, if any, once it is known that it can be written."""
-        from undermap.samples.writing import check_table_path
-
         if self.out is None:
             return []
         check_table_path(self.out)
@@ -102,12 +103,8 @@ def predict(
             loaded, Path(out) if out else None, points, level, options, input_paths([model, points], keywords)
         )
         if format is not None:
-            from undermap.api.handoff import hand_off
-
             return hand_off(request, format)
         if target is not None:
-            from undermap.api.audit import audit
-
             return audit(request, target)
         if points is not None:
             return _predict_points(request)
@@ -132,7 +129,7 @@ def predict_map(request: Request, product: Product) -> PredictResult:
     return PredictResult(model, paths, min(shares, default=None))
 
 
-def layers_at(model: Model, attached: "Attached", level: float, depth: Floats | None) -> dict[str, Floats]:
+def layers_at(model: Model, attached: Attached, level: float, depth: Floats | None) -> dict[str, Floats]:
     """The layers at each kept row."""
     xyz = to_xyz(attached.samples.lon, attached.samples.lat)
 
@@ -147,10 +144,6 @@ def layers_at(model: Model, attached: "Attached", level: float, depth: Floats | 
 
 
 def _predict_points(request: Request) -> PredictResult:
-    import pandas as pd
-
-    from undermap.samples.writing import with_columns, write_table
-
     files = request.claim_table()
     depths = parse_depths(request.options[MapOptions].depths, has_depth=request.model.has_depth)
     model, attached = open_for_points(request.model, request.points, request.options, read_depth=not depths)

@@ -27,6 +27,7 @@ from undermap.model.storage import load_model
 from undermap.report.numbers import amount
 from undermap.report.verdict import SIMULATED
 from undermap.samples.writing import check_table_path, with_columns, write_table
+lazy from undermap.report.suggestions import suggestion_figure
 
 _MOST_PLACES = 1000
 
@@ -178,8 +179,6 @@ def _table(candidates: Attached, columns: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write(result: SuggestResult, survey: Survey, chosen: Ints, errors: Floats | None) -> None:
-    from undermap.report.suggestions import suggestion_figure
-
     candidates, targets, model = survey.candidates.samples, survey.targets.samples, result.model
     places = candidates.lon[chosen], candidates.lat[chosen]
     figure = suggestion_figure(result.table, places, (targets.lon, targets.lat), errors, model)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +21,9 @@ from undermap.model.validating import calibrated_for
 from undermap.samples.options import TableOptions
 from undermap.sources.embeddings import is_rasters, without_secrets
 from undermap.sources.regions import open_region, region_of_points
-
-if TYPE_CHECKING:
-    from undermap.model.attaching import Attached
-    from undermap.samples.samples import Samples
+lazy from undermap.model.attaching import Attached, attach
+lazy from undermap.samples.reading import read_samples
+lazy from undermap.samples.samples import Samples
 
 USE_OPTIONS = (TableOptions, PredictorOptions, AreaOptions, RunOptions)
 _CHECKED_LOCALLY, _CHECKED_REMOTELY = 12, 5
@@ -50,13 +49,11 @@ def map_predictors(model: Model, options: Options) -> Predictors:
 
 def open_for_points(
     model: Model, points: Any, options: Options, *, target: str | None = None, read_depth: bool = True
-) -> tuple[Model, "Attached"]:
+) -> tuple[Model, Attached]:
     """The model calibrated for a table's rows, and those rows with their predictors.
 
     Rows are seen in the map year, unless ``--year`` is given or they are measurements of ``target`` with dates.
     """
-    from undermap.model.attaching import attach
-
     samples = _read_points(model, points, options[TableOptions], target, read_depth=read_depth and model.has_depth)
     if options[TableOptions].year is None and target is None:
         samples = replace(samples, year=None)
@@ -77,11 +74,7 @@ def open_for_points(
     return calibrated_for(model, region_of_points(kept.name, kept.lon, kept.lat)), attached
 
 
-def _read_points(
-    model: Model, points: Any, options: TableOptions, target: str | None, *, read_depth: bool
-) -> "Samples":
-    from undermap.samples.reading import read_samples
-
+def _read_points(model: Model, points: Any, options: TableOptions, target: str | None, *, read_depth: bool) -> Samples:
     quantity = model.quantity
     if target is not None:
         options = replace(options, property=options.property or quantity.property)
@@ -118,7 +111,7 @@ def _few_rows(predictors: Predictors, lon: Floats, lat: Floats) -> Ints:
     return np.random.default_rng(0).permutation(rows)[: _CHECKED_REMOTELY if raster is None else _CHECKED_LOCALLY]
 
 
-def _check_own_embeddings(model: Model, samples: "Samples") -> None:
+def _check_own_embeddings(model: Model, samples: Samples) -> None:
     recipe, own = model.recipe, samples.embeddings
     assert own is not None
     scales = list((samples.embedding_origin or {}).get("scales", []))

@@ -22,7 +22,7 @@ class Option:
     required: bool = False
     short: str | None = None
 
-    def needed(self) -> "Option":
+    def needed(self) -> Option:
         return replace(self, required=True)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Flags = NDArray[np.bool_]
-Array = NDArray[Any]
+type Floats = NDArray[np.floating[Any]]
+type Ints = NDArray[np.integer[Any]]
+type Flags = NDArray[np.bool_]
+type Array = NDArray[Any]
 
 # What a model file can hold: JSON values and numeric arrays, in dictionaries and lists nested to any depth.
-State = dict[str, Any]
+type State = dict[str, Any]
 
 _CACHE_LINE = 64
 

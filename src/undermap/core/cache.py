@@ -113,6 +113,6 @@ def disk_cache() -> DiskCache:
 def _cache_at(folder: str | None, gigabytes: str | None) -> DiskCache:
     try:
         limit = int(float(gigabytes or _DEFAULT_GB) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(f"UNDERMAP_CACHE_GB must be a number of gigabytes, such as 20, not {gigabytes!r}.") from None
     return DiskCache(Path(folder).expanduser() if folder else user_cache_path("undermap"), limit)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
 from undermap.core.errors import InputError
-
-Group = TypeVar("Group")
 
 
 class Options:
@@ -18,7 +16,7 @@ class Options:
             raise InputError(f"There is no option {unknown[0]!r} here. Choose from: {', '.join(sorted(known))}.")
         self._given = {name: value for name, value in given.items() if value is not None}
 
-    def __getitem__(self, group: type[Group]) -> Group:
+    def __getitem__[Group](self, group: type[Group]) -> Group:
         names = {field.name for field in fields(group)}  # type: ignore[arg-type]
         return group(**{name: value for name, value in self._given.items() if name in names})
 
@@ -35,5 +33,5 @@ def as_list(value: Any) -> list[Any]:
 def as_numbers(option: str, value: Any) -> list[float]:
     try:
         return [float(item) for item in as_list(value)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{option} takes numbers separated by commas, such as 10,1000, not {value!r}.") from None

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -22,9 +25,6 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[], None]]:
     if label is None or quiet.get():
         yield lambda: None
     elif sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
-
         with Progress(console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task(label, total=total)
             yield lambda: bar.advance(task)

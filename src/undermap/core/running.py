@@ -1,19 +1,17 @@
 """How a command runs: its seed, its threads, and work spread over them without changing the result."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  (never lazy: a BLAS can only be limited once it is loaded)
+from threadpoolctl import threadpool_limits
 
 from undermap.core import progress
 from undermap.core.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -36,9 +34,6 @@ class RunOptions:
 @contextmanager
 def running(options: RunOptions) -> Iterator[None]:
     """Apply the options. BLAS keeps to one thread, because the order of its sums depends on the number."""
-    import scipy.linalg  # noqa: F401  (a BLAS can only be limited once it is loaded)
-    from threadpoolctl import threadpool_limits
-
     threads, quiet = _threads.set(options.threads), progress.quiet.set(options.quiet)
     try:
         with threadpool_limits(1, user_api="blas"):
@@ -50,10 +45,10 @@ def running(options: RunOptions) -> Iterator[None]:
 
 def thread_count() -> int:
     """The threads that the caller may use: one, if it is itself a task of ``in_parallel``."""
-    return _threads.get() or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return _threads.get() or os.process_cpu_count() or 1
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     task: Callable[[Item], Result], items: Sequence[Item], label: str | None = None, *, threads: int | None = None
 ) -> Iterator[Result]:
     """Yield ``task(item)`` in order. Only a few results wait at a time, so memory does not follow ``items``."""
@@ -64,19 +59,8 @@ def in_parallel(
             yield result
 
 
-def _on_threads(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
-    def run_alone(item: Item) -> Result:
-        _threads.set(1)
-        return task(item)
-
-    pool = ThreadPoolExecutor(workers)
-    waiting: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(copy_context().run, run_alone, item))
-            if len(waiting) > 3 * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _on_threads[Item, Result](task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+    context = copy_context()
+    context.run(_threads.set, 1)
+    with ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(lambda item: context.copy().run(task, item), items, buffersize=3 * workers)

@@ -11,10 +11,15 @@ from affine import Affine
 from undermap.core.arrays import Floats
 from undermap.geo.globe import EARTH_RADIUS, WGS84, parse_crs, reproject, to_xyz, wrap_longitude
 
-Bounds = tuple[float, float, float, float]
+type Bounds = tuple[float, float, float, float]
 
 # Straight lines between nodes this far apart stray from the globe by under a decimetre.
 _LATTICE_METRES = 2000.0
+
+
+def bounds_around(x: Floats, y: Floats, across: float, down: float) -> Bounds:
+    """Of the points, with these margins."""
+    return float(x.min() - across), float(y.min() - down), float(x.max() + across), float(y.max() + down)
 
 
 class Window(NamedTuple):
@@ -34,12 +39,12 @@ class Grid:
     width: int
 
     @classmethod
-    def of(cls, dataset: Any) -> "Grid":
+    def of(cls, dataset: Any) -> Grid:
         """The grid of an open rasterio dataset."""
         return cls(dataset.crs.to_wkt(), dataset.transform, dataset.height, dataset.width)
 
     @classmethod
-    def covering(cls, bounds: Bounds, crs: str, step: float) -> "Grid":
+    def covering(cls, bounds: Bounds, crs: str, step: float) -> Grid:
         """The north-up grid over ``bounds`` whose cell edges fall on multiples of ``step``."""
         # An edge that rounding has moved by a hair must not add a row.
         west, south = (math.floor(edge / step + 1e-6) for edge in bounds[:2])
@@ -65,7 +70,7 @@ class Grid:
         unit = crs.axis_info[0].unit_conversion_factor * (EARTH_RADIUS if crs.is_geographic else 1.0)
         return math.hypot(self.transform.b, self.transform.e) * unit
 
-    def part(self, window: Window) -> "Grid":
+    def part(self, window: Window) -> Grid:
         """The cells of ``window``, which may reach past the edges."""
         shift = Affine.translation(window.column, window.row)
         return Grid(self.crs, self.transform @ shift, window.height, window.width)
@@ -76,12 +81,12 @@ class Grid:
             for column in range(0, self.width, width):
                 yield Window(row, column, min(height, self.height - row), min(width, self.width - column))
 
-    def north_up(self) -> "Grid":
+    def north_up(self) -> Grid:
         if self.transform.e < 0:
             return self
         return replace(self, transform=self.transform @ Affine(1, 0, 0, 0, -1, self.height))
 
-    def thinned(self, longest_side: int) -> "Grid":
+    def thinned(self, longest_side: int) -> Grid:
         """The same ground in fewer cells."""
         factor = max(max(self.height, self.width) / longest_side, 1)
         height, width = max(round(self.height / factor), 1), max(round(self.width / factor), 1)

@@ -5,7 +5,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import shapely
 
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
+from undermap.core.sharing import shared_property
 from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
 
@@ -47,12 +47,12 @@ class Polygons(Area):
         self.geometry, self.crs = geometry, crs
 
     @classmethod
-    def box(cls, west: float, south: float, east: float, north: float) -> "Polygons":
+    def box(cls, west: float, south: float, east: float, north: float) -> Polygons:
         """A box in degrees, which crosses the antimeridian if ``west`` is the greater."""
         return cls(shapely.box(west, south, east + 360 * (east < west), north), WGS84)
 
     @classmethod
-    def around(cls, lon: Floats, lat: Floats) -> "Polygons":
+    def around(cls, lon: Floats, lat: Floats) -> Polygons:
         """The convex hull of the points, widened by 3% of its span."""
         crs = equal_area_crs(lon, lat)
         points = np.column_stack(reproject(lon, lat, WGS84, crs))
@@ -132,11 +132,11 @@ class Region:
                 inside &= area.on_tile(tile)
         return inside
 
-    @cached_property
+    @shared_property
     def _outlines(self) -> list[tuple[Floats, Floats]]:
         return [area.outline() for area in self.areas]
 
-    @cached_property
+    @shared_property
     def equal_area_crs(self) -> str:
         return equal_area_crs(*self._outlines[0])
 
@@ -163,7 +163,7 @@ class Region:
             raise self._empty()
         return float(west), float(south), float(east), float(north)
 
-    @cached_property
+    @shared_property
     def spread(self) -> Spread:
         """About a thousand places: a regular lattice, or the region's own points."""
         bounds = self.bounds(self.equal_area_crs)
@@ -175,7 +175,7 @@ class Region:
             inside = self.contains(lon, lat)
             if inside.sum() >= _SPREAD_POINTS or cells >= _LARGEST_LATTICE:
                 break
-            cells = min(cells * 1.5 * _SPREAD_POINTS / max(inside.sum(), 30), _LARGEST_LATTICE)
+            cells = min(cells * 1.5 * _SPREAD_POINTS / max(int(inside.sum()), 30), _LARGEST_LATTICE)
         area = float(inside.sum() * step**2)
         if self.places is not None:
             lon, lat = self.places

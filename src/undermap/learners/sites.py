@@ -24,9 +24,9 @@ class Sites:
     def covariates(self) -> Floats:
         return self.features[:, self.n_embedding :]
 
-    def take(self, rows: Flags | Ints | slice) -> "Sites":
+    def take(self, rows: Flags | Ints | slice) -> Sites:
         depth = None if self.depth is None else self.depth[rows]
         return replace(self, features=self.features[rows], xyz=self.xyz[rows], depth=depth)
 
-    def without_embeddings(self) -> "Sites":
+    def without_embeddings(self) -> Sites:
         return replace(self, features=self.covariates, n_embedding=0, embedding_spreads=None)

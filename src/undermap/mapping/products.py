@@ -46,7 +46,7 @@ class Layers:
     named_by_depth: bool = False
 
     @classmethod
-    def of(cls, level: float, sampled_depths: Floats | None, depths: object = None) -> "Layers":
+    def of(cls, level: float, sampled_depths: Floats | None, depths: object = None) -> Layers:
         """Without ``depths``, a model with depth is mapped at about its samples' median one."""
         asked = parse_depths(depths, has_depth=sampled_depths is not None)
         usual = () if sampled_depths is None else (float(f"{np.median(sampled_depths):.2g}"),)

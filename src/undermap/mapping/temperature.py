@@ -27,7 +27,7 @@ class TemperatureLayers:
     isotherms: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, layers: Layers, isotherm: object = None) -> "TemperatureLayers":
+    def of(cls, layers: Layers, isotherm: object = None) -> TemperatureLayers:
         isotherms = tuple(sorted(set(as_numbers("--isotherm", isotherm))))
         if len(isotherms) > _MOST_ISOTHERMS or not all(0 <= degrees <= _HOTTEST for degrees in isotherms):
             raise InputError(
@@ -79,7 +79,7 @@ class TemperatureLayers:
 def gradient_depth(model: Model) -> float:
     """The gradient is the mean from the surface to about the median reading, where temperature is best known."""
     depths = _sampled_depths(model)
-    return float(f"{np.median(depths[depths >= min(_SHALLOWEST_GRADIENT, depths.max())]):.2g}")
+    return float(f"{np.median(depths[depths >= min(_SHALLOWEST_GRADIENT, float(depths.max()))]):.2g}")
 
 
 def first_crossing(depths: Floats, profiles: Floats, degrees: float) -> Floats:

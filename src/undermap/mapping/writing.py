@@ -22,6 +22,7 @@ from undermap.mapping.products import MapFile, Product
 from undermap.mapping.style import write_style
 from undermap.mapping.tile import MapJob, render_tile
 from undermap.mapping.tile_store import TileStore
+lazy from undermap.mapping.cluster import tiles_from_cluster
 
 _PREVIEW_SIDE = 700
 _GDAL_SETTINGS = {
@@ -62,8 +63,6 @@ def write_map(
     if scheduler is None:
         _render_here(job, missing, store)
     else:
-        from undermap.mapping.cluster import tiles_from_cluster
-
         with progress("Mapping", len(missing)) as advance:
             for window, arrays in tiles_from_cluster(scheduler, job, missing):
                 store.put(window, arrays)

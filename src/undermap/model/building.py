@@ -25,7 +25,7 @@ class Built:
     samples: Samples
     outliers: Flags
 
-    def with_metrics(self, **entries: object) -> "Built":
+    def with_metrics(self, **entries: object) -> Built:
         return replace(self, model=replace(self.model, metrics=self.model.metrics | entries))
 
     def held_out_table(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """From the names in ``--covariates`` and ``--categorical`` to columns and sources."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from undermap.core.arrays import State
 from undermap.core.errors import InputError
@@ -12,9 +12,8 @@ from undermap.sources.raster_file import RASTER_SUFFIXES
 from undermap.sources.rasters import RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
-
-if TYPE_CHECKING:
-    from undermap.samples.samples import Samples
+lazy from undermap.samples.columns import find_column
+lazy from undermap.samples.samples import Samples
 
 
 class Covariates(NamedTuple):
@@ -24,11 +23,9 @@ class Covariates(NamedTuple):
 
 
 def choose_covariates(
-    samples: "Samples", options: PredictorOptions, defaults: tuple[str, ...], *, scale: float | None, for_map: bool
+    samples: Samples, options: PredictorOptions, defaults: tuple[str, ...], *, scale: float | None, for_map: bool
 ) -> Covariates:
     """A column wins over a built-in covariate of its name, unless a map needs it where there is no row."""
-    from undermap.samples.columns import find_column
-
     continuous = [str(item) for item in as_list(options.covariates)] or list(defaults)
     wanted = [(item, False) for item in continuous if item.lower() != "none"]
     wanted += [(str(item), True) for item in as_list(options.categorical)]
@@ -86,7 +83,7 @@ def _reopen(source: State, options: PredictorOptions) -> Source:
     return RasterSource(path, source["content"], source["scale"], source["name"])
 
 
-def _check_column(samples: "Samples", column: str, *, for_map: bool) -> None:
+def _check_column(samples: Samples, column: str, *, for_map: bool) -> None:
     if column == samples.target_name:
         raise InputError(f"{column!r} is the target, so it cannot also be a predictor. Take it out of --covariates.")
     if for_map:
@@ -103,7 +100,7 @@ def _parts(item: str) -> tuple[str | None, Path, str | None]:
     return (name, Path(file), field) if Path(file).suffix.lower() in VECTOR_SUFFIXES else (name, Path(path), None)
 
 
-def _open_file(item: str, *, classes: bool, scale: float | None, samples: "Samples | None" = None) -> Source:
+def _open_file(item: str, *, classes: bool, scale: float | None, samples: Samples | None = None) -> Source:
     name, path, field = _parts(item)
     if path.suffix.lower() in VECTOR_SUFFIXES:
         if not classes:

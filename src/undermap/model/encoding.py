@@ -20,7 +20,7 @@ class Encoding:
     deviations: Floats
 
     @classmethod
-    def fit(cls, values: Values, recipe: Recipe, depth: Floats | None = None) -> "Encoding":
+    def fit(cls, values: Values, recipe: Recipe, depth: Floats | None = None) -> Encoding:
         n_classes = [len(recipe.categories.get(name, ())) for name in recipe.covariates]
         circular = [name.lower() in ("aspect", "aspect_deg") for name in recipe.covariates]
         columns = _expand(values.covariates, n_classes, circular, depth)

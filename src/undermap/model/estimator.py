@@ -42,7 +42,7 @@ class Method:
         check_level(self.level)
 
     @classmethod
-    def of(cls, options: MethodOptions, preset: Preset, seed: int) -> "Method":
+    def of(cls, options: MethodOptions, preset: Preset, seed: int) -> Method:
         transform, from_surface = options.transform or preset.transform, preset.name == "temperature"
         return cls(options.learner, transform, options.cv, options.level, preset.statistic, from_surface, seed)
 
@@ -61,7 +61,7 @@ class Training:
     errors: Floats | None = None
     groups: Ints | None = None
 
-    def take(self, rows: Flags | Ints) -> "Training":
+    def take(self, rows: Flags | Ints) -> Training:
         errors, groups = (None if values is None else values[rows] for values in (self.errors, self.groups))
         return Training(self.sites.take(rows), self.y[rows], errors, groups)  # type: ignore[arg-type]
 

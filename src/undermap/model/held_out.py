@@ -1,13 +1,13 @@
 """Predictions for rows that took no part in the fit, with the intervals that the other folds would give them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.running import in_parallel
+from undermap.core.sharing import shared_property
 from undermap.learners.sites import Sites
 from undermap.model.encoding import surface_features
 from undermap.model.estimator import Method, Training, fit_estimator
@@ -37,12 +37,12 @@ class HeldOut:
     def situation(self) -> Situation:
         return self.trial.situation
 
-    @cached_property
+    @shared_property
     def residuals(self) -> Floats:
         """In units of the spread."""
         return self.trial.errors / self.spreads
 
-    @cached_property
+    @shared_property
     def prediction(self) -> Floats:
         """In the user's units."""
         predicted = np.empty(len(self.folds))

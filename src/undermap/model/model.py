@@ -1,12 +1,12 @@
 """A validated model, and what it says about a place."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.sharing import shared_property
 from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.kriging.feature_sums import nearest_sample
 from undermap.learners.sites import Sites
@@ -79,11 +79,11 @@ class Model:
     def ground_distance(self, xyz: Floats) -> Floats:
         return arc_length(self._ground.query(xyz)[0])
 
-    def predict(self, values: Values, xyz: Floats, depth: Floats | None = None) -> "Prediction":
+    def predict(self, values: Values, xyz: Floats, depth: Floats | None = None) -> Prediction:
         """At places whose ``values`` are complete. ``depth`` is each one's, in metres, if the model has depth."""
         return self.predict_depths(values, xyz, [depth])[0]
 
-    def predict_depths(self, values: Values, xyz: Floats, depths: list[Floats | None]) -> list["Prediction"]:
+    def predict_depths(self, values: Values, xyz: Floats, depths: list[Floats | None]) -> list[Prediction]:
         """The same places at several depths, sharing what does not depend on depth."""
         predictions, feature_distance, ground_distance = [], None, None
         known_classes = ((values.covariates != UNSEEN_CLASS) | (np.array(self.encoding.n_classes) == 0)).all(axis=1)
@@ -103,15 +103,15 @@ class Model:
             predictions.append(Prediction(self, sites, mean, spread, dissimilarity, applicable))
         return predictions
 
-    @cached_property
+    @shared_property
     def _ground(self) -> KDTree:
         return KDTree(self.training.sites.xyz, balanced_tree=False)
 
-    @cached_property
+    @shared_property
     def _reference(self) -> Floats:
         return surface_features(self.training.sites)[self.trust.applicability.reference]
 
-    @cached_property
+    @shared_property
     def _depth_support(self) -> DepthSupport:
         sites = self.training.sites
         assert sites.depth is not None and self.trust.depth_radius is not None

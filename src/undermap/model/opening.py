@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,9 +26,8 @@ from undermap.sources.embeddings import (
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region
 from undermap.sources.source import Source
-
-if TYPE_CHECKING:
-    from undermap.samples.samples import Samples
+lazy from undermap.samples.columns import find_column
+lazy from undermap.samples.samples import Samples
 
 # A raster this much coarser than a model's scale shows other things than the model learnt from.
 _COARSER = 1.5
@@ -41,7 +39,7 @@ def fixed_year(option: object) -> int | None:
 
 
 def open_for_samples(
-    samples: "Samples",
+    samples: Samples,
     options: PredictorOptions,
     area: AreaOptions,
     preset: Preset,
@@ -49,7 +47,7 @@ def open_for_samples(
     year: int | None = None,
     for_map: bool = False,
     scale_from_region: bool = True,
-) -> tuple["Samples", Predictors, Region]:
+) -> tuple[Samples, Predictors, Region]:
     """Decide how a new model will see its predictors, and where it will be used. Nothing large is read yet."""
     asked = parse_scales(options.scale)
     origin = samples.embedding_origin or {}
@@ -86,8 +84,6 @@ def open_for_samples(
         covariate_scale = wanted[0] if asked or preset.scale or wanted[0] > finest else None
     defaults = preset.covariates
     if defaults and source is None and options.dem is None and options.covariates is None:
-        from undermap.samples.columns import find_column
-
         defaults = tuple(name for name in defaults if find_column(samples.table, name))
         if left_out := set(preset.covariates) - set(defaults):
             samples = _told(samples, f"To stay offline, {', '.join(sorted(left_out))} is not used; --dem would add it.")
@@ -100,7 +96,7 @@ def open_for_samples(
 
 
 def _source_to_read(
-    samples: "Samples", options: PredictorOptions, scales: list[float], *, year: int | None, for_map: bool
+    samples: Samples, options: PredictorOptions, scales: list[float], *, year: int | None, for_map: bool
 ) -> str | None:
     """None if the table's own embeddings serve."""
     if options.embeddings is not None:
@@ -112,12 +108,12 @@ def _source_to_read(
     return PUBLIC_ARCHIVE if samples.embeddings is None or for_map else None
 
 
-def _told(samples: "Samples", text: str) -> "Samples":
+def _told(samples: Samples, text: str) -> Samples:
     notice(text)
     return samples.noting(text)
 
 
-def _with_years(samples: "Samples", predictors: Predictors, year: int | None) -> tuple["Samples", Predictors]:
+def _with_years(samples: Samples, predictors: Predictors, year: int | None) -> tuple[Samples, Predictors]:
     """Move each sample to a year that has a layer, and make the commonest the map year."""
     years = samples.year
     if annual := next((source for source in predictors.sources if source.years()), None):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from undermap.geo.grid import Grid
 from undermap.model.recipe import Recipe
 from undermap.sources.rasters import RasterSource
 from undermap.sources.source import Source
-
-if TYPE_CHECKING:
-    from undermap.samples.samples import Samples
+lazy from undermap.samples.columns import labels, numbers
+lazy from undermap.samples.samples import Samples
 
 UNSEEN_CLASS = -1
 _LARGE_DOWNLOAD = 5e9
@@ -31,7 +30,7 @@ class Values(NamedTuple):
     embeddings: Floats
     covariates: Floats
 
-    def take(self, rows: Flags | Ints) -> "Values":
+    def take(self, rows: Flags | Ints) -> Values:
         return Values(self.embeddings[rows], self.covariates[rows])
 
     @property
@@ -84,9 +83,7 @@ class Predictors:
         """Each covariate that a source gives: numbers, or for a categorical one labels, with "" for none."""
         return self._by_name([self._at(source, lon, lat, years) for source in self.covariate_sources])
 
-    def covariates_of(self, samples: "Samples") -> dict[str, np.ndarray]:
-        from undermap.samples.columns import labels, numbers
-
+    def covariates_of(self, samples: Samples) -> dict[str, np.ndarray]:
         in_columns = {
             name: (labels if name in self.recipe.categories else numbers)(samples, name) for name in self.columns
         }
@@ -122,7 +119,7 @@ class Predictors:
         return available[np.abs(distinct[:, None] - available).argmin(axis=1)][positions]
 
     def confirm_download(
-        self, samples: "Samples | None" = None, tiles: list[Grid] | None = None, *, yes: bool = False
+        self, samples: Samples | None = None, tiles: list[Grid] | None = None, *, yes: bool = False
     ) -> None:
         """State how much will be downloaded, and refuse a very large amount without ``yes``."""
         size = 0

@@ -204,7 +204,7 @@ _SCORES: dict[str, Kind] = {
     "r2_log": Nullable(_ANY),
 }
 _HELD_OUT = _SCORES | {"coverage": _SHARE, "interval_width": _SIZE, "interval_score": _SIZE}
-_SLOPE_PROXY = _SCORES | {"n": _COUNT, "regime": str, "model_rmse": _SIZE, "model_rmse_log": Nullable(_SIZE)}
+_SLOPE_PROXY: Kind = _SCORES | {"n": _COUNT, "regime": str, "model_rmse": _SIZE, "model_rmse_log": Nullable(_SIZE)}
 _METRICS: Kind = {
     "n_samples": _COUNT,
     "n_dropped": _COUNT,

@@ -26,7 +26,7 @@ class TargetScale:
     never_negative: bool = False
 
     @classmethod
-    def fit(cls, y: Floats, sites: Sites, transform: str, *, from_surface: bool = False) -> "TargetScale":
+    def fit(cls, y: Floats, sites: Sites, transform: str, *, from_surface: bool = False) -> TargetScale:
         offset = _log_offset(y) if transform == "log" or (transform == "auto" and _log_suits(y, sites.depth)) else None
         values = y if offset is None else np.log(y + offset)
         never_negative = bool(y.min() >= 0) and not from_surface
@@ -122,7 +122,7 @@ def _depth_lines(values: Floats, depth: Floats, shallowest: float) -> tuple[Floa
         sizes = 1.25 * _tamed(np.abs(values - design @ trend)) + 1e-9 * (values.std() or 1.0)
         slope = max(np.polyfit(depth, sizes, 1)[0], 0.0)
         # The scale stays well above zero at the top, whatever the deepest readings do.
-        slope = min(slope, 0.7 * sizes.mean() / max(depth.mean() - shallowest, 1e-9))
+        slope = min(slope, 0.7 * sizes.mean() / max(float(depth.mean()) - shallowest, 1e-9))
         scale = np.array([sizes.mean() - slope * depth.mean(), slope])
         weights = 1 / np.maximum(np.abs(values - design @ trend) / (3 * sizes.mean()), 1) ** 0.5
     return trend, scale

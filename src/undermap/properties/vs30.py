@@ -1,6 +1,7 @@
 """The formulas of Vs30: site classes, basin depths and the slope proxy. Velocities are in m/s."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Classification:
     @property
     def labels(self) -> list[str]:
         edges = [f"{bound:.4g}" for bound in self.bounds]
-        spans = [f"< {edges[0]}", *map("{}–{}".format, edges, edges[1:]), f"> {edges[-1]}"]
+        spans = [f"< {edges[0]}", *(f"{low}–{high}" for low, high in pairwise(edges)), f"> {edges[-1]}"]
         return [f"{name}: {span} m/s" for name, span in zip(self.names, spans, strict=True)]
 
 

@@ -39,7 +39,7 @@ def observed_against_predicted(observed: Floats, predicted: Floats, label: str, 
     axes.scatter(predicted[shown], observed[shown], s=size, alpha=opacity, color=COLOURS[0], linewidths=0)
     if logarithmic and high > 8 * low > 0:
         axes.set(xscale="log", yscale="log")
-        _plain_log_ticks(axes, "xy", low, high)
+        _plain_log_ticks(axes, "xy", float(low), float(high))
     axes.set(xlabel=f"Predicted {literal(label)}", ylabel=f"Observed {literal(label)}")
     return figure
 

@@ -16,7 +16,7 @@ from undermap.report import explain_figures as draw
 from undermap.report.page import write_page
 from undermap.samples.samples import Samples
 
-Tables = dict[str, pd.DataFrame]
+type Tables = dict[str, pd.DataFrame]
 
 # The CSV files hold everything; the page keeps to what can be read.
 _MOST_DATASETS, _MOST_ROWS, _MOST_COLUMNS = 12, 30, 20

@@ -10,7 +10,7 @@ from undermap.core.arrays import Array, Floats
 from undermap.geo.globe import to_lonlat, to_xyz, wrap_longitude
 from undermap.report.page import COLOURS, literal, new_figure
 
-SCORE_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "nrmse": "nRMSE"}
+SCORE_NAMES: dict[str, str] = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "nrmse": "nRMSE"}
 _BARS = 20
 _LONGEST_LABEL = 26
 _BLUE, _ORANGE = COLOURS[:2]

@@ -11,12 +11,12 @@ from matplotlib.patches import Patch
 
 from undermap.core.arrays import Floats
 from undermap.geo.globe import WGS84, equal_area_crs, reproject, to_xyz
-from undermap.geo.grid import Grid
+from undermap.geo.grid import Grid, bounds_around
 from undermap.mapping.style import colour_range
 from undermap.report.numbers import distance
 from undermap.report.page import literal, new_figure
 
-Points = tuple[Floats, Floats]
+type Points = tuple[Floats, Floats]
 _MOST_DRAWN = 4000
 
 
@@ -24,7 +24,7 @@ def grid_around(lon: Floats, lat: Floats) -> Grid:
     crs = equal_area_crs(lon, lat)
     x, y = reproject(lon, lat, WGS84, crs)
     margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
-    return Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 4)
+    return Grid.covering(bounds_around(x, y, margin, margin), crs, margin / 4)
 
 
 def map_axes(grid: Grid) -> tuple[Figure, Axes]:

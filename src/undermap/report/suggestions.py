@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, State
 from undermap.geo.globe import WGS84, equal_area_crs, reproject
-from undermap.geo.grid import Grid
+from undermap.geo.grid import Grid, bounds_around
 from undermap.mapping.style import colour_range
 from undermap.model.model import Model
 from undermap.report.maps import Points, draw_samples, map_axes
@@ -60,7 +60,7 @@ def _frame(lon: Floats, lat: Floats) -> Grid:
     crs = equal_area_crs(lon, lat)
     x, y = reproject(lon, lat, WGS84, crs)
     margin = max(0.04 * max(np.ptp(x), np.ptp(y)), 20.0)
-    return Grid.covering((x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin), crs, margin / 10)
+    return Grid.covering(bounds_around(x, y, margin, margin), crs, margin / 10)
 
 
 def _filled(grid: Grid, region: Points, values: Floats) -> Floats:

@@ -13,6 +13,11 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+lazy import geopandas
+lazy import pyogrio
+lazy from pyarrow.parquet import ParquetFile
+lazy from pyogrio.errors import DataLayerError, DataSourceError
+lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from undermap.core.errors import InputError
 from undermap.samples.cells import as_text, marks_shown
@@ -119,8 +124,6 @@ def _choose(path: Path, part: str | None, everything: list[str], likely: list[st
 
 
 def _from_workbook(path: Path, part: str | None) -> Samples:
-    from python_calamine import CalamineError, CalamineWorkbook
-
     if zipfile.is_zipfile(path):
         _members(path)
     with _unreadable(path, CalamineError), CalamineWorkbook.from_path(path) as book:
@@ -151,21 +154,14 @@ def _cell_text(cell: object) -> str:
 
 
 def _from_parquet(path: Path) -> Samples:
-    import pyarrow.parquet
-
-    with pyarrow.parquet.ParquetFile(path) as file:
+    with ParquetFile(path) as file:
         check_size(path.name, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         if b"geo" not in (file.metadata.metadata or {}):
             return _from_frame(path.name, file.read().to_pandas())
-    import geopandas
-
     return _from_frame(path.name, geopandas.read_parquet(path))
 
 
 def _from_vector(path: Path, part: str | None) -> Samples:
-    import pyogrio
-    from pyogrio.errors import DataLayerError, DataSourceError
-
     location = str(path.resolve())
     if path.suffix.lower() == ".zip":
         files = [name for name in _members(path) if name.lower().endswith((".shp", ".gpkg", ".geojson"))]

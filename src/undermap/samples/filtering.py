@@ -55,7 +55,7 @@ class _Condition:
                 return np.broadcast_to(self._truth(tree.body), len(self.samples))
         except InputError:
             raise
-        except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+        except SyntaxError, ValueError, OverflowError, RecursionError, MemoryError:
             raise InputError(
                 f"--where {self.expression[:200]!r} is not understood. Compare columns with numbers or 'quoted text', "
                 "join conditions with and, or and not, and put backticks around names with spaces, "
@@ -76,7 +76,7 @@ class _Condition:
             case ast.UnaryOp(ast.Not(), operand):
                 return np.logical_not(self._truth(operand))
             case ast.Compare(left, ops, rights):
-                return reduce(np.logical_and, map(self._compare, [left, *rights], ops, rights))
+                return reduce(np.logical_and, map(self._compare, [left, *rights[:-1]], ops, rights, strict=True))
             case ast.Call(ast.Attribute(ast.Name(name), "isna" | "isnull" | "notna" | "notnull" as method), [], []):
                 return (labels(self.samples, self._column(name)) == "") == method.startswith("is")
             case ast.Call(ast.Attribute(ast.Name() as column, "isin"), [choices], []):

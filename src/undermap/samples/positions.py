@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from pyproj import CRS
 from pyproj.exceptions import CRSError, ProjError
+lazy import geopandas
+lazy import shapely
 
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
@@ -190,9 +192,6 @@ def _text_geometry(samples: Samples) -> Any:
             f"No coordinates were recognised in {samples.name}. Name their columns with --x and --y. "
             f"Its columns are: {list_columns(samples.table)}."
         )
-    import geopandas
-    import shapely
-
     text = as_text(samples.table[column]).to_numpy(object)
     is_json = np.array([cell.startswith("{") for cell in text])
     shapes = np.empty(len(text), object)
@@ -204,8 +203,6 @@ def _text_geometry(samples: Samples) -> Any:
 
 
 def _from_geometry(samples: Samples, shapes: Any, crs: str | None) -> tuple[Samples, str | None]:
-    import shapely
-
     own = shapes.crs.to_string() if shapes.crs and (shapes.crs.is_geographic or shapes.crs.is_projected) else None
     if crs and own and not same_crs(crs, own):
         samples = samples.noting(f"{samples.name} declares {shapes.crs.name}, and was read in {crs} as asked.")

@@ -43,7 +43,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def without(self, unusable: Flags, reason: str) -> "Samples":
+    def without(self, unusable: Flags, reason: str) -> Samples:
         if not unusable.any():
             return self
         per_row: dict[str, Any] = {
@@ -53,7 +53,7 @@ class Samples:
         }
         return replace(self, **per_row, dropped=self.dropped | dict.fromkeys(self.rows[unusable].tolist(), reason))
 
-    def noting(self, *notes: str) -> "Samples":
+    def noting(self, *notes: str) -> Samples:
         return replace(self, notes=self.notes + notes)
 
     def dropped_rows(self) -> pd.DataFrame:

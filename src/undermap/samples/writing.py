@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import geopandas
+lazy import pyogrio
 
 from undermap.core.arrays import Array, Floats
 from undermap.core.errors import InputError
@@ -139,8 +141,6 @@ def _one_type_a_column(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_geometry(frame: pd.DataFrame, path: Path, lon: Floats | None, lat: Floats | None) -> Any:
-    import geopandas
-
     name = geometry_name(frame)
     if lon is None or lat is None:
         if name is not None and frame[name].array.crs is not None:
@@ -156,8 +156,6 @@ def _with_geometry(frame: pd.DataFrame, path: Path, lon: Floats | None, lat: Flo
 
 
 def _write_vector(frame: Any, path: Path, driver: str) -> None:
-    import pyogrio
-
     settings: dict[str, Any] = {}
     if driver == "GPX":
         frame, settings = _waypoints(frame.to_crs(WGS84)), {"layer": "waypoints", "geometry_type": "Point"}

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,14 +11,13 @@ from tifffile import TiffFile
 
 from undermap.core.arrays import Array
 from undermap.core.errors import ServiceError, UndermapError
+from undermap.core.sharing import lock_for
 from undermap.geo.grid import Grid
 
 HEADER_BYTES = 1 << 16
 _PIXEL_IS_POINT = 2
-# Threads that want the same bytes take turns, so the later ones find them in the cache.
-_TURNS = [threading.Lock() for _ in range(4096)]
 
-Read = Callable[[int, int], bytes]
+type Read = Callable[[int, int], bytes]
 
 
 class Cog:
@@ -58,7 +56,8 @@ class Cog:
             raise ServiceError(f"{self._name} is damaged: {error}") from None
 
     def _read_in_turn(self, start: int, end: int) -> bytes:
-        with _TURNS[hash((self._name, start)) % len(_TURNS)]:
+        # Threads that want the same bytes take turns, so the later ones find them in the cache.
+        with lock_for(self._name, start):
             return self._read(start, end)
 
 

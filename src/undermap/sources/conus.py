@@ -3,6 +3,8 @@
 import io
 
 import shapely
+lazy import geopandas
+lazy from pyogrio.errors import DataSourceError
 
 from undermap.core.cache import disk_cache
 from undermap.core.errors import ServiceError
@@ -34,12 +36,9 @@ def check_census() -> str:
 
 
 def _download(remote: Remote) -> shapely.Geometry:
-    import geopandas
-    import pyogrio.errors
-
     try:
         states = geopandas.read_file(io.BytesIO(remote.read(STATES))).geometry
-    except pyogrio.errors.DataSourceError:
+    except DataSourceError:
         raise ServiceError(f"{remote.root}/{STATES} is not a file of boundaries.") from None
     # Its datum, NAD83, is within two metres of WGS84.
     return shapely.union_all(states[states.within(shapely.box(*CONUS_BOX))])

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
-from functools import partial
 
 from undermap.core.arrays import Ints, State
 from undermap.core.errors import require_choice
 from undermap.sources.source import Source
+lazy from undermap.sources.imagery.source import Imagery
+lazy from undermap.sources.imagery.source import check as check_imagery
+lazy from undermap.sources.terrain import copernicus
+lazy from undermap.sources.terrain.source import Terrain
 
 BARE_SOIL_RULES = ("strict", "inverse")
 INDICES = ("NDVI", "EVI", "SAVI", "NDWI")
@@ -97,37 +100,20 @@ def reopen(description: State, *, dem: str | None = None) -> Source:
     for name in names:
         require_choice(f"The model's {family} covariate", name, FAMILIES[family])
     if family == "terrain":
-        from undermap.sources.terrain.source import Terrain
-
         return Terrain.reopen(description, dem)
     return _open(family, names, description["scale"], None, description["bare_soil"])
 
 
 def _open(family: str, names: tuple[str, ...], scale: float | None, dem: str | None, bare_soil: str) -> Source:
     if family == "terrain":
-        from undermap.sources.terrain.source import Terrain
-
         return Terrain.open(names, scale, dem)
-    from undermap.sources.imagery.source import Imagery
-
     return Imagery(family, names, scale, bare_soil)
 
 
-def _check_dem() -> str:
-    from undermap.sources.terrain.copernicus import check
-
-    return check()
-
-
-def _check_imagery(family: str) -> str:
-    from undermap.sources.imagery.source import check
-
-    return check(family)
-
-
 SERVICE_CHECKS: dict[str, Callable[[], str]] = {
-    "Copernicus DEM": _check_dem,
-    "Sentinel-2": partial(_check_imagery, "sentinel2"),
-    "Landsat": partial(_check_imagery, "landsat"),
-    "Sentinel-1": partial(_check_imagery, "sentinel1"),
+    # The lambdas keep the imports lazy.
+    "Copernicus DEM": lambda: copernicus.check(),
+    "Sentinel-2": lambda: check_imagery("sentinel2"),
+    "Landsat": lambda: check_imagery("landsat"),
+    "Sentinel-1": lambda: check_imagery("sentinel1"),
 }

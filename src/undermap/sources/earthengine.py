@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from affine import Affine
 from numpy.lib.recfunctions import structured_to_unstructured
+lazy from google.auth.exceptions import GoogleAuthError
 
 from undermap.core.arrays import Floats, Ints, State
 from undermap.core.cache import disk_cache
@@ -211,8 +212,6 @@ def _kept(subject: str, ask: Callable[[Any], bytes]) -> bytes:
 def _asked(ask: Callable[[Any], bytes]) -> bytes:
     """The client retries 429, 5xx and broken connections itself."""
     ee = import_extra("ee", "earthengine")
-    from google.auth.exceptions import GoogleAuthError
-
     try:
         _sign_in(ee)
         with _requests:

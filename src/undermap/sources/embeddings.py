@@ -7,6 +7,8 @@ from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError
 from undermap.sources.rasters import RasterSource
 from undermap.sources.source import Source
+lazy from undermap.sources.archive import ArchiveSource, is_archive
+lazy from undermap.sources.earthengine import EarthEngineSource
 
 PUBLIC_ARCHIVE = "archive"
 EARTH_ENGINE = "earthengine"
@@ -48,8 +50,6 @@ def is_rasters(name: str) -> bool:
         return False
     if not Path(name).is_dir():
         return True
-    from undermap.sources.archive import is_archive
-
     return not is_archive(name)
 
 
@@ -57,9 +57,5 @@ def open_embeddings(name: str, scale: float) -> Source:
     if is_rasters(name):
         return RasterSource(Path(name), "embeddings", scale)
     if name == EARTH_ENGINE:
-        from undermap.sources.earthengine import EarthEngineSource
-
         return EarthEngineSource(scale)
-    from undermap.sources.archive import ArchiveSource
-
     return ArchiveSource(None if name == PUBLIC_ARCHIVE else name, scale)

@@ -28,7 +28,7 @@ class RasterFile:
     in_strips: bool
 
     @classmethod
-    def open(cls, path: Path, *, embeddings: bool) -> "RasterFile":
+    def open(cls, path: Path, *, embeddings: bool) -> RasterFile:
         try:
             with (
                 warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),

@@ -14,8 +14,9 @@ from undermap.geo.grid import Grid, Window
 from undermap.sources.raster_file import RasterFile, raster_paths
 from undermap.sources.source import Source
 from undermap.sources.squares import add_squares
+lazy from undermap.sources.decoding import decode_tile
 
-Content = Literal["embeddings", "continuous", "classes"]
+type Content = Literal["embeddings", "continuous", "classes"]
 
 _CHUNK = 512
 # A scale this close to the pixel size means the pixel itself.
@@ -67,8 +68,6 @@ class RasterSource(Source):
         if len(self.files) == 1 and not self._averages(self.files[0]):
             pixels = self._same_pixels(self.files[0], tile)
             if pixels is not None:
-                from undermap.sources.decoding import decode_tile  # Numba is slow to import, and points need none
-
                 pixels = pixels.reshape(len(pixels), -1)
                 pixels = pixels if wanted.all() else np.compress(wanted, pixels, axis=1)
                 return (decode_tile(pixels) if pixels.dtype == np.int8 else pixels).T

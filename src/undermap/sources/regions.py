@@ -17,6 +17,9 @@ from undermap.geo.region import Area, Polygons, Region
 from undermap.sources.raster_file import RASTER_SUFFIXES
 from undermap.sources.rasters import RasterSource
 from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
+lazy from undermap.samples.options import TableOptions
+lazy from undermap.samples.reading import read_samples
+lazy from undermap.sources.conus import conus_outline
 
 
 class Footprint(Area):
@@ -88,12 +91,10 @@ def _read(given: Any, option: str, *, nonzero: bool) -> Region:
 
 def _of_words(given: Any, option: str) -> Region:
     if isinstance(given, str) and given.lower() == "conus":
-        from undermap.sources.conus import conus_outline
-
         return Region("the conterminous United States", (conus_outline(),))
     try:
         west, south, east, north = (float(item) for item in as_list(given))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{option} {given} is neither a file that exists nor west,south,east,north.") from None
     if not (-90 <= south < north <= 90 and -180 <= west <= 360 and -180 <= east <= 360 and west != east):
         raise InputError(f"{option} {given} is not west,south,east,north in degrees. Longitudes come first.")
@@ -112,8 +113,5 @@ def _of_shapes(label: str, shapes: Any) -> Region:
 
 
 def _of_table(label: str, table: Any) -> Region:
-    from undermap.samples.options import TableOptions
-    from undermap.samples.reading import read_samples
-
     points = read_samples(table, None, TableOptions())
     return region_of_points(label, points.lon, points.lat)

@@ -58,7 +58,7 @@ def write_landscape(folder: Path, seed: int) -> Floats:
     wells = {"well": [f"W{row // 2 + 1:03d}" for row in range(len(rows))], "depth_m": depth}
     readings = np.round(10 + gradient * depth + rng.normal(0, 0.8 + depth / 2500), 1)
     pd.DataFrame(_positions(rows, columns) | wells | {"bht_c": readings}).to_csv(folder / "wells.csv", index=False)
-    (folder / "fields.geojson").write_text(json.dumps(_fields(centres[:6] // _PARCEL)), encoding="utf-8")
+    (folder / "fields.geojson").write_text(json.dumps(_fields(centres[:6] // _PARCEL)))
     return np.where(lake, np.nan, carbon)[::-1]
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from cachetools import cached
+lazy from numba import njit
+lazy from numba.extending import overload
 
 from undermap.core.arrays import Array, Floats
 from undermap.core.embedding import VALUE_OF_BYTE
@@ -33,10 +35,8 @@ def add_squares(
 
 @cached({}, condition=threading.Condition())
 def _compiled() -> Any:
-    import numba.extending
-
-    numba.extending.overload(_all_of, inline="always")(lambda bands: lambda bands: range(bands))
-    return numba.njit(_add_squares, cache=True, nogil=True)
+    overload(_all_of, inline="always")(lambda bands: lambda bands: range(bands))
+    return njit(_add_squares, cache=True, nogil=True)
 
 
 def _all_of(bands: int) -> Any:

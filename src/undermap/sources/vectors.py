@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import shapely
+lazy import geopandas
+lazy from pyogrio.errors import DataLayerError, DataSourceError
 
 from undermap.core.arrays import Floats, Ints, State
 from undermap.core.errors import InputError
@@ -16,15 +18,12 @@ VECTOR_SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml", ".fgb")
 
 def read_shapes(source: Any) -> Any:
     """A GeoDataFrame with a reference system and valid shapes, from a file or from one that the caller has."""
-    import geopandas
-    import pyogrio.errors
-
     if isinstance(source, str | Path):
         if not Path(source).exists():
             raise InputError(f"{source} does not exist. Check the path.")
         try:
             shapes = geopandas.read_file(source)
-        except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        except (DataSourceError, DataLayerError) as error:
             raise InputError(f"{source} cannot be read as a vector file: {error}") from error
     else:
         shapes = source.to_frame("geometry") if isinstance(source, geopandas.GeoSeries) else source

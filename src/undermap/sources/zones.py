@@ -36,7 +36,7 @@ class Boxes:
     edges: Floats
     points: bool
 
-    def __getitem__(self, chosen: Array) -> "Boxes":
+    def __getitem__(self, chosen: Array) -> Boxes:
         return replace(self, ids=self.ids[chosen], edges=self.edges[:, chosen])
 
     def on(self, grid: Grid) -> tuple[Floats, Floats, Floats, Floats]:
@@ -53,7 +53,7 @@ class Boxes:
         end_row = min(math.ceil(bottom.max()), block.row + block.height)
         return Window(row, column, end_row - row, min(math.ceil(right.max()), block.column + block.width) - column)
 
-    def by_block(self, grid: Grid, height: int, width: int) -> Iterator[tuple[Window, "Boxes"]]:
+    def by_block(self, grid: Grid, height: int, width: int) -> Iterator[tuple[Window, Boxes]]:
         """Each block of the grid that is touched, with the boxes that touch it."""
         top, bottom, left, right = self.on(grid)
         rows = np.maximum(top, 0) // height, np.ceil(np.minimum(bottom, grid.height) / height)
@@ -65,7 +65,7 @@ class Boxes:
             size = min(height, grid.height - first_row), min(width, grid.width - first_column)
             yield Window(first_row, first_column, *size), self[inside[box[members]]]
 
-    def share(self, grid: Grid, window: Window, pixels: Array) -> "Share":
+    def share(self, grid: Grid, window: Window, pixels: Array) -> Share:
         """What ``pixels`` (band, row, column; codes or floats), which fill ``window``, add to each box."""
         top, bottom, left, right = self.on(grid)
         top, bottom, left, right = top - window.row, bottom - window.row, left - window.column, right - window.column

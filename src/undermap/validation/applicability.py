@@ -1,13 +1,13 @@
 """Dissimilarity and the area of applicability (Meyer and Pebesma, 2021), unweighted."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 
 from undermap.core.arrays import Flags, Floats, Ints
+from undermap.core.sharing import lock_for, shared_property
 from undermap.validation.folds import place_numbers
 
 _ALL_ROWS = 6000
@@ -65,7 +65,7 @@ class Applicability:
     threshold: float
 
     @classmethod
-    def fit(cls, features: Floats, folds: Ints) -> "Applicability":
+    def fit(cls, features: Floats, folds: Ints) -> Applicability:
         """``features`` are standardised. Identical vectors, as from one coarse pixel, do not set the threshold."""
         reference = reference_rows(features)
         some = (
@@ -106,24 +106,28 @@ class DepthSupport:
         supported = np.zeros(len(xyz), dtype=bool)
         steps = np.rint(self._log_depth(depth) / np.log(_DEPTH_STEP))
         for step in np.unique(steps).tolist():
-            if step not in self._trees:
-                similar = np.abs(self._log_depth(self.depth) - step * np.log(_DEPTH_STEP)) <= np.log(_SIMILAR_DEPTH)
-                self._trees[step] = KDTree(_one_a_place(self.xyz[similar]))
-            distances = self._trees[step].query(
+            distances = self._wells(step).query(
                 xyz[steps == step], k=[_WELLS_NEEDED], distance_upper_bound=self.radius
             )[0]
             supported[steps == step] = np.isfinite(distances[:, 0])
         return supported
 
+    def _wells(self, step: float) -> KDTree:
+        with lock_for(id(self), step):
+            if step not in self._trees:
+                similar = np.abs(self._log_depth(self.depth) - step * np.log(_DEPTH_STEP)) <= np.log(_SIMILAR_DEPTH)
+                self._trees[step] = KDTree(_one_a_place(self.xyz[similar]))
+            return self._trees[step]
+
     def _log_depth(self, depth: Floats) -> Floats:
         return np.log(np.maximum(depth, 0) + self._near_surface)
 
-    @cached_property
+    @shared_property
     def _near_surface(self) -> float:
         """Ratios mean little between depths smaller than this."""
         return 0.1 * float(np.median(self.depth)) or 1e-3
 
-    @cached_property
+    @shared_property
     def _trees(self) -> dict[float, KDTree]:
         return {}
 

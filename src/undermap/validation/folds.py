@@ -74,7 +74,7 @@ def spatial_blocks(xyz: Floats, *, groups: Array | None = None, seed: int = 0, c
     plane = _principal_coordinates(centres)[:, :2]
     plane -= plane.min(axis=0)
     shift = np.random.default_rng(seed).random(2)
-    wanted, side = min(count, max(len(centres) // 2, FOLDS), len(centres)), max(plane.max(), 1.0)
+    wanted, side = min(count, max(len(centres) // 2, FOLDS), len(centres)), max(float(plane.max()), 1.0)
     while True:
         cells = (plane / side + shift).astype(np.int64)
         blocks = np.unique(cells[:, 0] * 2**31 + cells[:, 1], return_inverse=True)[1]
@@ -142,7 +142,7 @@ def _gap_between_distributions(first: Floats, second: Floats) -> tuple[Floats, F
 
 def _is_smaller(first: Floats, second: Floats) -> bool:
     """The one-sided Kolmogorov-Smirnov test at 5%, in its large-sample form."""
-    largest_gap = max(_gap_between_distributions(first, second)[1].max(), 0.0)
+    largest_gap = _gap_between_distributions(first, second)[1].max(initial=0)
     return bool(np.exp(-2 * largest_gap**2 * len(first) * len(second) / (len(first) + len(second))) < 0.05)
 
 

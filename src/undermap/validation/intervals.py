@@ -36,7 +36,7 @@ class Situation(NamedTuple):
         known = [self.feature_distance, np.sqrt(self.ground_distance), self.mean]
         return known if self.depth is None else [*known, self.depth]
 
-    def take(self, rows: Ints) -> "Situation":
+    def take(self, rows: Ints) -> Situation:
         depth = None if self.depth is None else self.depth[rows]
         return Situation(self.feature_distance[rows], self.ground_distance[rows], self.mean[rows], depth)
 
@@ -57,7 +57,7 @@ class Spread:
         return spread + untested * np.maximum(_UNINFORMED - spread, 0)
 
     @classmethod
-    def fit(cls, situation: Situation, errors: Floats, variances: Floats | None) -> "Spread":
+    def fit(cls, situation: Situation, errors: Floats, variances: Floats | None) -> Spread:
         """A gamma regression of the errors' sizes, drawn towards the shape of the learner's own ``variances``."""
         variables = situation.variables()
         knots = [np.unique(np.quantile(values[np.isfinite(values)], _KNOT_QUANTILES)) for values in variables]

@@ -3,8 +3,10 @@
 import json
 import pickle
 import subprocess
+import time
 
 import numpy as np
+import pyflwdir
 import pytest
 import rasterio
 from affine import Affine
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 from pyproj import Geod
 
 from undermap.core.errors import InputError
+from undermap.core.running import in_parallel
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid, Window
 from undermap.sources.covariates import FAMILIES, open_builtin, reopen
@@ -209,6 +212,19 @@ def test_places_off_the_dem_have_no_values(tmp_path):
     source = terrain(write(tmp_path / "dem.tif", GRID, hills(GRID)), ALL, 100)
     assert np.isnan(source.at_points(np.array([63, -27, np.nan, 0]), np.array([0, 0, 5, 90]), None)).all()
     assert source.on_tile(GRID, np.zeros(GRID.size, bool), None).shape == (0, 7)
+
+
+def test_tiles_side_by_side_route_their_shared_flow_once(tmp_path, monkeypatch):
+    source, from_dem, routed = terrain(write(tmp_path / "dem.tif", GRID, hills(GRID)), ["twi"]), pyflwdir.from_dem, []
+
+    def slowly(*arguments, **keywords):
+        routed.append(1)
+        time.sleep(0.3)
+        return from_dem(*arguments, **keywords)
+
+    monkeypatch.setattr(pyflwdir, "from_dem", slowly)
+    list(in_parallel(lambda _: on_grid(source, GRID), range(4), threads=4))
+    assert len(routed) == 1
 
 
 def test_reopening(tmp_path):

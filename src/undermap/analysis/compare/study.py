@@ -49,7 +49,7 @@ class Study:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, attached: Attached, method: Method, region: Region, options: CompareOptions, polygons: Any) -> "Study":
+    def of(cls, attached: Attached, method: Method, region: Region, options: CompareOptions, polygons: Any) -> Study:
         """``polygons`` give groups to the group scheme alone. A column's groups stay together in every scheme."""
         samples, (encoding, training) = attached.samples, training_of(attached)
         check_transform(method.transform, training.y, str(samples.target_name))
@@ -77,7 +77,7 @@ class Study:
         """A median is the best guess in logarithms, so it is judged in them."""
         return "rmse_log" if self.method.statistic == "median" and self.method.transform == "log" else "rmse"
 
-    def noting(self, note: str) -> "Study":
+    def noting(self, note: str) -> Study:
         return replace(self, notes=(*self.notes, note))
 
     def seen_through(self, features: FeatureSet) -> Training:

@@ -45,10 +45,15 @@ def run_forest(
         scored = np.ones((batch.trees, len(rows)), bool) if shuffle_held_out else bags.left_out()
         permuted = [permute(grown, data, rows, scored, units, bags.shuffling_seeds) for units in groupings]
         sums = permuted[0].predictions if permuted else np.full(len(rows), np.nan)
-        return [summed_predictions(grown, unseen), sums, scored.sum(axis=0), *(each.rise for each in permuted)]
+        return [
+            summed_predictions(grown, unseen),
+            sums,
+            scored.sum(axis=0, dtype=float),
+            *(each.rise for each in permuted),
+        ]
 
     parts = in_parallel(run_batch, batches(trees, len(training), seed))
-    predictions, sums, votes, *rises = reduce(lambda totals, part: list(map(np.add, totals, part)), parts)
+    predictions, sums, votes, *rises = reduce(lambda totals, part: list(map(np.add, totals, part, strict=True)), parts)
     return Outcome([rise / trees for rise in rises], sums / np.where(votes, votes, np.nan), predictions / trees)
 
 
@@ -62,5 +67,5 @@ def four_scores(observed: Floats, predicted: Floats) -> dict[str, float]:
         "rmse": rmse,
         "mae": mae,
         "r2": r2,
-        "nrmse": rmse / (abs(observed[known].mean()) or np.nan),
+        "nrmse": rmse / (abs(float(observed[known].mean())) or np.nan),
     }

@@ -27,11 +27,11 @@ class Probes:
     spread: Floats
 
     @classmethod
-    def of(cls, prediction: Prediction, hectares: Floats) -> "Probes":
+    def of(cls, prediction: Prediction, hectares: Floats) -> Probes:
         return cls(prediction.sites, hectares, prediction.expected, prediction.mean, prediction.spread)
 
     @classmethod
-    def joined(cls, parts: Sequence["Probes"]) -> "Probes":
+    def joined(cls, parts: Sequence[Probes]) -> Probes:
         def join(arrays: list) -> Floats:
             return None if arrays[0] is None else np.concatenate(arrays)  # type: ignore[return-value]
 
@@ -39,11 +39,11 @@ class Probes:
         rest = (join([getattr(p, name) for p in parts]) for name in ("hectares", "expected", "centre", "spread"))
         return cls(Sites(features, parts[0].sites.n_embedding, xyz, depth), *rest)
 
-    def take(self, rows: Ints, hectares: Floats | None = None) -> "Probes":
+    def take(self, rows: Ints, hectares: Floats | None = None) -> Probes:
         hectares = self.hectares[rows] if hectares is None else hectares
         return Probes(self.sites.take(rows), hectares, self.expected[rows], self.centre[rows], self.spread[rows])
 
-    def thinned(self, count: int) -> "Probes":
+    def thinned(self, count: int) -> Probes:
         """One probe from each of ``count`` equal shares of the ground."""
         if len(self.hectares) <= count:
             return self
@@ -62,7 +62,7 @@ class Average:
     sampling_variance: float  # of the mean, from cells that were skipped
 
     @classmethod
-    def joined(cls, parts: Sequence["Average"]) -> "Average":
+    def joined(cls, parts: Sequence[Average]) -> Average:
         hectares, means, applicable, variances = np.transpose([list(vars(part).values()) for part in parts])
         shares = hectares / hectares.sum()
         return cls(hectares.sum(), shares @ means, min(shares @ applicable, 1.0), shares**2 @ variances)

@@ -45,7 +45,7 @@ class Summary:
         self, zones: list[Nodes], in_total: set[int], depth: float | None
     ) -> tuple[dict[int, Figures], Figures | None]:
         """For each zone that has values, and for those ``in_total`` together, which do not overlap."""
-        whole = sum(zones[zone].hectares.sum() for zone in in_total) or 1.0
+        whole = float(sum(zones[zone].hectares.sum() for zone in in_total)) or 1.0
         batches = list(_batches(zones, self.posterior))
         done = in_parallel(lambda batch: self._batch(zones, batch, depth, whole), batches, "Summarizing")
         found = [zone for batch in done for zone in batch]

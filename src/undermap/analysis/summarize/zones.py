@@ -103,7 +103,7 @@ class Layout:
         """UTM, where the archive's cells lie, unless the zone is too wide for it."""
         x, y = shapely.get_coordinates(shape).T
         lon, lat = reproject(x, y, self.crs, WGS84)
-        zone = int((wrap_longitude(lon.mean()) + 180) // 6) % 60 + 1
+        zone = int((lon.mean() + 180) // 6) % 60 + 1
         utm = f"EPSG:{(32600 if lat.mean() >= 0 else 32700) + zone}"
         return Grid(utm if np.ptp(lon) <= 6 else equal_area_crs(lon, lat), Affine.scale(self.scale, -self.scale), 1, 1)
 

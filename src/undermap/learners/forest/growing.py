@@ -29,7 +29,7 @@ class Training(NamedTuple):
     levels: Array  # distinct values of each predictor
 
     @classmethod
-    def of(cls, X: Floats, y: Floats) -> "Training":
+    def of(cls, X: Floats, y: Floats) -> Training:
         X = np.array(X, dtype=np.float32, order="C")
         ranks = np.empty(X.shape, np.uint32)
         for feature, column in enumerate(X.T):

@@ -27,11 +27,11 @@ class Trees(NamedTuple):
         return len(self.roots) - 1
 
     @classmethod
-    def empty(cls, trees: int, nodes: int) -> "Trees":
+    def empty(cls, trees: int, nodes: int) -> Trees:
         return cls(*(np.empty(trees + 1 if name == "roots" else nodes, kind) for name, kind in _TYPES.items()))
 
     @classmethod
-    def joined(cls, parts: Sequence["Trees"]) -> "Trees":
+    def joined(cls, parts: Sequence[Trees]) -> Trees:
         starts = np.cumsum([0, *(len(part.left) for part in parts)]).astype(np.uint32)
         moved = [
             part._replace(roots=part.roots[:-1] + start, left=part.left + start)
@@ -40,10 +40,10 @@ class Trees(NamedTuple):
         trees = cls(*map(np.concatenate, zip(*moved, strict=True)))
         return trees._replace(roots=np.append(trees.roots, starts[-1]))
 
-    def first(self, count: int) -> "Trees":
+    def first(self, count: int) -> Trees:
         return Trees(self.roots[: count + 1], *(array[: self.roots[count]].copy() for array in self[1:]))
 
-    def cut_at(self, depth: int) -> "Trees":
+    def cut_at(self, depth: int) -> Trees:
         nodes = self.roots[:-1]
         for _ in range(depth):
             children = self.left[nodes][self.left[nodes] != nodes]

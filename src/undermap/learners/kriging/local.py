@@ -1,7 +1,6 @@
 """Kriging from a few neighbours on the ground: the fine detail of a model too large to solve exactly."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numba
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, Ints
+from undermap.core.sharing import shared_property
 from undermap.learners.kriging.feature_sums import LOG2_E, power_of_two
 
 NEIGHBOURS = 24
@@ -27,7 +27,7 @@ class LocalField:
     variances: Floats
     ranges: Floats
 
-    @cached_property
+    @shared_property
     def _tree(self) -> KDTree:
         return KDTree(self.xyz, balanced_tree=False)
 

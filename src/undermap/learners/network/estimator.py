@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Floats
 from undermap.learners.weights import checked_weights
+lazy from undermap.learners.network.training import batches_an_epoch, epochs
 
 _STOPPING_SHARE = 0.1
 # Limits in batches, which bind on large tables, where a few epochs teach as much as many do on small ones.
@@ -40,8 +41,6 @@ class Network(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
-        from undermap.learners.network.training import batches_an_epoch, epochs
-
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True, ensure_min_samples=2)
         weights = checked_weights(sample_weight, len(y), fewest=2)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))

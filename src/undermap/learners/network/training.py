@@ -19,7 +19,7 @@ _FEWEST_BATCHES = 8
 _MOMENTUM, _EPSILON = 0.1, 1e-5  # of batch normalisation
 _ADAM = optax.scale_by_adam()
 
-Dense = list[tuple[Floats, Floats]]  # each layer's weights and biases
+type Dense = list[tuple[Floats, Floats]]  # each layer's weights and biases
 
 
 def batches_an_epoch(n_rows: int) -> int:

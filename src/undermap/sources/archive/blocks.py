@@ -3,11 +3,11 @@
 import os
 import threading
 from collections.abc import Iterator
+from compression.zstd import ZstdDecompressor, ZstdError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
-import zstandard
 from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Array
@@ -25,7 +25,7 @@ from undermap.sources.zones import Boxes, Share
 # A full block is about 28 MB packed and 64 MB unpacked, so the whole process works on only a few at once.
 _LARGE_BLOCK_PIXELS, _LARGE_AT_ONCE = 256**2, 4
 _large_blocks = threading.BoundedSemaphore(_LARGE_AT_ONCE)
-_unpacking = threading.BoundedSemaphore(min(os.cpu_count() or 1, 8))
+_unpacking = threading.BoundedSemaphore(min(os.process_cpu_count() or 1, 8))
 # Neighbouring tiles of a map share blocks. Four full ones are kept in memory, or up to this many small ones.
 _KEPT_BYTES, _KEPT_BLOCKS = 4 << 26, 64
 _FILES_IN_ESTIMATE = 64
@@ -93,16 +93,19 @@ class Block:
         row, column = part.row - self.window.row, part.column - self.window.column
         with _unpacking:
             pixels = np.empty((len(bands), part.height, part.width), np.int8)
-            rows = np.empty((row + part.height, self.level.block_width), np.int8)
-            decompressor = zstandard.ZstdDecompressor()
+            shape = (row + part.height, self.level.block_width)
             for band, packed in zip(pixels, bands, strict=True):
-                try:
-                    if packed and decompressor.stream_reader(packed).readinto(rows) < rows.size:
-                        raise zstandard.ZstdError("a block ends early")
-                except zstandard.ZstdError as error:
-                    raise ServiceError(f"{self.file.hosts.root}/{self.file.path} is damaged: {error}.") from None
-                band[:] = rows[row:, column : column + part.width] if packed else NODATA_CODE
+                band[:] = self._first_rows(packed, shape)[row:, column : column + part.width] if packed else NODATA_CODE
             return pixels
+
+    def _first_rows(self, packed: memoryview, shape: tuple[int, int]) -> Array:
+        size = shape[0] * shape[1]
+        try:
+            if len(unpacked := ZstdDecompressor().decompress(packed, size)) < size:
+                raise ZstdError("a block ends early")
+        except ZstdError as error:
+            raise ServiceError(f"{self.file.hosts.root}/{self.file.path} is damaged: {error}.") from None
+        return np.frombuffer(unpacked, np.int8).reshape(shape)
 
 
 @cached(

@@ -12,6 +12,7 @@ from undermap.sources.archive.ranges import read_ranges
 from undermap.sources.remote import Remote
 from undermap.sources.services import service_url
 from undermap.sources.zones import Pieces
+lazy from undermap.sources.archive.mosaic import Mosaic
 
 _ATTEMPTS = 2
 _MOSAIC_PIXEL_DEGREES = 9e-5
@@ -35,8 +36,6 @@ def check_files(variable: str) -> str:
 
 
 def check_mosaic() -> str:
-    from undermap.sources.archive.mosaic import Mosaic
-
     remote = Remote(service_url("UNDERMAP_MOSAIC"), attempts=_ATTEMPTS)
     # The rest may come from the cache.
     remote.read("zarr.json")

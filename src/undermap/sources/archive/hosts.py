@@ -3,14 +3,11 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from undermap.core.errors import InputError, ServiceError
 from undermap.core.progress import notice
 from undermap.sources.remote import NotFoundError, Remote
 from undermap.sources.services import service_url
-
-Result = TypeVar("Result")
 
 # Requests to wait on at once. Latency, not bandwidth, limits small reads from an object store.
 CONNECTIONS = 64
@@ -28,7 +25,7 @@ class Hosts:
     _identity: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @classmethod
-    def of(cls, root: str | None) -> "Hosts":
+    def of(cls, root: str | None) -> Hosts:
         if root is None:
             first, second = (Remote(service_url(name)) for name in ("UNDERMAP_ARCHIVE", "UNDERMAP_ARCHIVE_FALLBACK"))
             return cls(
@@ -48,7 +45,7 @@ class Hosts:
     def is_url(self) -> bool:
         return self.remotes[0].is_url
 
-    def first_to_answer(
+    def first_to_answer[Result](
         self, read: Callable[[Remote], Result], is_cached: Callable[[Remote], bool] = lambda remote: False
     ) -> Result:
         """``read`` runs whole against one host, as the hosts need not hold the same bytes at the same offsets."""

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -19,9 +18,7 @@ from undermap.sources.archive.hosts import Hosts
 from undermap.sources.archive.index import INDEX_NAME, index_of
 from undermap.sources.remote import NotFoundError, is_url
 from undermap.sources.zones import FILE_METRES, Boxes, Pieces, Share, ZonedSource, level_metres
-
-if TYPE_CHECKING:
-    from undermap.sources.archive.mosaic import Mosaic
+lazy from undermap.sources.archive.mosaic import Mosaic
 
 # The official layout. Routes are chosen on these figures alone, so that the cache cannot change a result.
 _BLOCK_PIXELS, _BLOCK_BYTES = 1024, 28e6
@@ -90,7 +87,7 @@ class ArchiveSource(ZonedSource):
             for path, touching in index.files_under(boxes)
         ]
 
-    def _download_bytes(self, lon: Floats, lat: Floats, years: Ints, mosaic: "Mosaic | None") -> int:
+    def _download_bytes(self, lon: Floats, lat: Floats, years: Ints, mosaic: Mosaic | None) -> int:
         if not self.remote:
             return 0
         through_mosaic = 0
@@ -109,17 +106,17 @@ class ArchiveSource(ZonedSource):
             blocks += _distinct((boxes.edges[0] - 500_000) // _BLOCK_METRES, boxes.edges[1] // _BLOCK_METRES)
         return listed, blocks
 
-    def _mosaic_for_points(self, lon: Floats, lat: Floats, years: Ints) -> "Mosaic | None":
+    def _mosaic_for_points(self, lon: Floats, lat: Floats, years: Ints) -> Mosaic | None:
         if self._half or not self._hosts.mosaic:
             return None
         listed, blocks = self._listed(lon, lat, years)
         chunks = _distinct(lon[listed] // _CHUNK_DEGREES + 1e5 * years[listed], lat[listed] // _CHUNK_DEGREES)
         return _mosaic_of(self._hosts) if chunks * _CHUNK_BYTES + _WORTH_OF_FILES < blocks * _BLOCK_BYTES else None
 
-    def _mosaic_for_cells(self, tile: Grid) -> "Mosaic | None":
+    def _mosaic_for_cells(self, tile: Grid) -> Mosaic | None:
         return None if self._half or tile.cell_metres < _SCATTERED_CELL_METRES else _mosaic_of(self._hosts)
 
-    def _through_mosaic(self, mosaic: "Mosaic", lon: Floats, lat: Floats, years: Ints, label: str | None) -> Floats:
+    def _through_mosaic(self, mosaic: Mosaic, lon: Floats, lat: Floats, years: Ints, label: str | None) -> Floats:
         """The files have the last word wherever the mosaic has nothing."""
         listed, _ = self._listed(lon, lat, years)
         values = np.full((len(lon), len(self.names)), np.nan, np.float32)
@@ -131,11 +128,9 @@ class ArchiveSource(ZonedSource):
 
 
 @cached(LRUCache(maxsize=4), condition=threading.Condition())
-def _mosaic_of(hosts: Hosts) -> "Mosaic | None":
+def _mosaic_of(hosts: Hosts) -> Mosaic | None:
     if not hosts.mosaic:
         return None
-    from undermap.sources.archive.mosaic import Mosaic
-
     try:
         return Mosaic(hosts.mosaic)
     except NotFoundError:

@@ -10,6 +10,8 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
+lazy from urllib3 import Retry
+
 from undermap.core.arrays import State
 from undermap.core.cache import disk_cache
 from undermap.core.errors import ServiceError, import_extra
@@ -115,8 +117,6 @@ def _token(sensor: Sensor, container: str, retries: int, refused: str = "") -> s
 
 @cache
 def _connection(retries: int) -> Any:
-    from urllib3 import Retry
-
     # Retry waits as long as a Retry-After header asks.
     policy = Retry(
         retries,

@@ -12,7 +12,7 @@ LEAST_OBSERVATIONS = 5
 # The margin keeps a ratio of whole numbers that equals a threshold from passing it by rounding.
 _NDVI_THRESHOLD, _NBR2_THRESHOLD = 0.25 + 1e-9, 0.125 + 1e-9
 
-Band = Callable[[str], Floats]
+type Band = Callable[[str], Floats]
 
 _INDICES: dict[str, Callable[[Band], Floats]] = {
     "NDVI": lambda band: _contrast(band("nir"), band("red")),

@@ -73,7 +73,9 @@ class Stack:
             return True
         blue = self._file(scene, self.sensor.assets["B2"])
         overview = blue.block(len(blue.grids) - 1, 0, 0)
-        return overview is not None and ((overview > 0) & (overview < _DARK)).sum() > _DARK_SHARE * (overview > 0).sum()
+        if overview is None:
+            return False
+        return bool(((overview > 0) & (overview < _DARK)).sum() > _DARK_SHARE * (overview > 0).sum())
 
     def _file(self, scene: Scene, asset: str) -> Cog:
         href = scene.hrefs[asset]

@@ -2,14 +2,16 @@
 
 import math
 import threading
-from functools import cached_property, lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from affine import Affine
+from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Floats, groups
 from undermap.core.errors import ServiceError
+from undermap.core.sharing import shared_property
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.sources.cog import HEADER_BYTES, Cog
@@ -40,7 +42,6 @@ class Copernicus(Dem):
         self._level = min(int(math.log2(max((scale or 0) / self.cell_metres / _PIXELS_PER_SCALE, 1))), _OVERVIEWS)
         self._remote = Remote(service_url("UNDERMAP_DEM"))
         self._sheets: dict[tuple[int, int], Sheet] = {}
-        self._listing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Copernicus, (self._scale,)
@@ -64,7 +65,7 @@ class Copernicus(Dem):
                 blocks += len(groups(lat[at] % 1 * per_degree, lon[at] % 1 * per_degree))
         return int(blocks * side**2 * _BYTES_PER_PIXEL)
 
-    @cached_property
+    @shared_property
     def _published(self) -> set[str]:
         return _listed_tiles(self._remote.read_cached(_TILE_LIST), self._remote)
 
@@ -72,9 +73,7 @@ class Copernicus(Dem):
         if (lat, lon) in self._sheets:
             return self._sheets[lat, lon]
         name = _tile_name(lat, lon)
-        with self._listing:
-            published = name in self._published
-        if published:
+        if name in self._published:
             path = f"{name}/{name}.tif"
             cog = Cog(f"{self._remote.root}/{path}", partial(self._remote.read_cached, path))
             level = min(self._level, len(cog.grids) - 1)
@@ -112,7 +111,7 @@ def _constant(height: float, window: Window) -> Floats:
     return np.full((window.height, window.width), height, dtype=np.float32)
 
 
-_block = lru_cache(maxsize=48)(Cog.block)
+_block = cached(LRUCache(maxsize=48), condition=threading.Condition())(Cog.block)
 
 
 def _read(cog: Cog, level: int, window: Window) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from undermap.core.arrays import Floats, groups
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, reproject, wrap_longitude
-from undermap.geo.grid import Bounds, Grid, Window
+from undermap.geo.grid import Bounds, Grid, Window, bounds_around
 from undermap.sources.squares import add_squares
 from undermap.sources.terrain.ground import cell_sides
 
@@ -59,7 +59,7 @@ class Dem(ABC):
 def box_around(lon: Floats, lat: Floats, metres: float) -> Bounds:
     lon, reach = wrap_longitude(lon, lon[0]), metres / METRES_PER_DEGREE
     across = min(reach / max(np.cos(np.radians(np.abs(lat).max())), 1e-6), 180)
-    return lon.min() - across, lat.min() - reach, lon.max() + across, lat.max() + reach
+    return bounds_around(lon, lat, across, reach)
 
 
 def _on_sheet(sheet: Sheet, rows: Floats, columns: Floats, heights: Floats, widths: Floats) -> tuple[Floats, Floats]:

@@ -1,9 +1,10 @@
 """The ground that drains through each place, counted up to a fixed length of flow so that tiles cannot matter."""
 
 import math
-from functools import lru_cache
+import threading
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Floats, Ints, groups
 from undermap.core.errors import import_extra
@@ -31,7 +32,7 @@ def specific_catchment(dem: Dem, home: Sheet, rows: Floats, columns: Floats, sca
     return cells * np.sqrt(height * tall * width * wide)
 
 
-@lru_cache(maxsize=256)
+@cached(LRUCache(maxsize=256), condition=threading.Condition())
 def _draining_cells(dem: Dem, home: Sheet, top: int, left: int, tall: float, wide: float) -> Ints:
     pyflwdir = import_extra("pyflwdir", "imagery")
     limit = flow_limit(middle_cell(home.grid)[0] * tall)

@@ -44,7 +44,7 @@ class Terrain(Source):
         self.remote = path is None
 
     @classmethod
-    def open(cls, names: tuple[str, ...], scale: float | None, dem: str | Path | None) -> "Terrain":
+    def open(cls, names: tuple[str, ...], scale: float | None, dem: str | Path | None) -> Terrain:
         if not dem or str(dem).lower() == "copernicus":
             return cls(names, scale, None)
         if "://" in str(dem):
@@ -52,7 +52,7 @@ class Terrain(Source):
         return cls(names, scale, Path(dem).expanduser().resolve())
 
     @classmethod
-    def reopen(cls, description: State, dem: str | None) -> "Terrain":
+    def reopen(cls, description: State, dem: str | None) -> Terrain:
         recorded, fitted_at = description["dem"], description["metres"]
         path = dem or (recorded and recorded_path(recorded))
         source = cls.open(tuple(description["names"]), description["scale"], path)
