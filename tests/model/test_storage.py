@@ -41,6 +41,12 @@ def test_a_model_from_a_tables_own_two_scales_records_them(tmp_path):
     assert np.corrcoef(predicted, table["y"])[0, 1] > 0.95
 
 
+def test_options_of_other_types_than_the_file_holds_are_stored_in_its_types(tmp_path):
+    undermap.fit(survey(20), "y", tmp_path, units=1, seed=True, level=np.float32(0.75), quiet=True)
+    metrics = load_model(tmp_path).metrics
+    assert (metrics["units"], metrics["seed"], metrics["level"]) == ("1", 1, 0.75)
+
+
 def test_a_model_that_could_not_be_opened_is_never_saved(mapped, tmp_path):
     model = mapped.result.model
     with pytest.raises(AssertionError, match=r"A fault in undermap.*unknown entry 'new'"):

@@ -44,7 +44,9 @@ class Method:
     @classmethod
     def of(cls, options: MethodOptions, preset: Preset, seed: int) -> Method:
         transform, from_surface = options.transform or preset.transform, preset.name == "temperature"
-        return cls(options.learner, transform, options.cv, options.level, preset.statistic, from_surface, seed)
+        return cls(
+            options.learner, transform, options.cv, float(options.level), preset.statistic, from_surface, int(seed)
+        )
 
 
 def check_level(level: float) -> None:

@@ -39,7 +39,7 @@ def target_column(samples: Samples, target: str | None, *known: str) -> str:
 def any_quantity(samples: Samples, target: str | None, options: TableOptions) -> Samples:
     column = target_column(samples, target)
     samples = with_target(samples, column, options)
-    return replace(samples, units=options.units or written_units(samples, column))
+    return replace(samples, units=str(options.units) if options.units else written_units(samples, column))
 
 
 def with_target(samples: Samples, column: str, options: TableOptions) -> Samples:
