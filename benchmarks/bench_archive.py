@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import DATA, Row, peer_python
+from benchmarks.harness import DATA, PYTHON_3_12, Row, peer_python
 from tests.replicas.archive import endless_archive
 from tests.replicas.layout import BLOCK, FILES, SIDE, Tile, project
 from tests.replicas.server import Server
@@ -85,7 +85,7 @@ def cases():
 
 
 def run():
-    aef_loader = peer_python("aef-loader", "aef-loader", "rasterio", python=os.environ.get("PYTHON_3_12", "python3.12"))
+    aef_loader = peer_python("aef-loader", "aef-loader", "rasterio", python=PYTHON_3_12)
     with tempfile.TemporaryDirectory() as folder, Server(folder, delay=0.05) as server:
         server.route = endless_archive(Path(folder), DATA)
         for case in cases():

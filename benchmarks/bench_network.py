@@ -54,7 +54,7 @@ def in_jax(X, y, X_test, y_test, seed):
 
 
 def in_torch(arrays, threads):
-    python, script = peer_python("torch", "torch==2.13.0", "numpy"), Path(__file__).with_name("network_in_torch.py")
+    python, script = peer_python("torch", "torch>=2.16", "numpy"), Path(__file__).with_name("network_in_torch.py")
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "rows.npz"), *arrays)
         command = [python, script, path, *map(str, (threads, BATCH_ROWS, EPOCHS, SEEDS))]

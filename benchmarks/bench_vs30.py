@@ -19,7 +19,7 @@ from unittest.mock import patch
 import pandas as pd
 
 import undermap
-from benchmarks.harness import DATA, Cost, Row, peer_python, run_program, run_undermap, speed_row
+from benchmarks.harness import DATA, PYTHON_3_12, Cost, Row, peer_python, run_program, run_undermap, speed_row
 from benchmarks.tasks import COUNTY_EMBEDDINGS
 from undermap.analysis.compare import vs30_paper
 from undermap.analysis.compare.study import CompareOptions, Study
@@ -128,7 +128,7 @@ def california(folder):
     sites, grid = folder / "sites.csv", folder / "vs30.grd"
     for name, path in (("openquake", sites), ("shakemap", grid)):
         undermap.predict(fitted, path, format=name, region=los_angeles, quiet=True)
-    peer_python("openquake", "--no-deps", "openquake.engine", "mapio")
+    peer_python("openquake", "--no-deps", "openquake.engine", "mapio", python=PYTHON_3_12)
     python = peer_python("openquake", *READERS_NEED.split(), "fiona", "rasterio")
     printed = subprocess.run([python, "-c", READ_BACK, sites, grid], stdout=subprocess.PIPE, check=True, text=True)
     count, mean, measured, node = map(float, printed.stdout.split())

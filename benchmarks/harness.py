@@ -9,6 +9,8 @@ from pathlib import Path
 
 DATA = Path(os.environ.get("UNDERMAP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 PEERS = Path(__file__).parents[1] / ".peers"
+# For the peers that have no build for our own Python.
+PYTHON_3_12 = os.environ.get("PYTHON_3_12", "python3.12")
 
 
 @dataclass(frozen=True)
