@@ -9,7 +9,7 @@ REMEDY := delete the folder .venv, and make will set up another
 else
 REMEDY := get it with "uv python install $(NEEDED)", or name it with PYTHON=
 endif
-ifneq ($(shell "$(PYTHON)" -c 'import sys; print(sys.version_info >= tuple(map(int, "$(NEEDED)".split("."))))' 2>&1 || true),True)
+ifneq ($(shell $(PYTHON) -c 'import sys; print(sys.version_info >= tuple(map(int, "$(NEEDED)".split("."))))' 2>/dev/null || true),True)
 $(error undermap needs Python $(NEEDED) or later, which $(PYTHON) is not: $(REMEDY))
 endif
 
@@ -32,7 +32,7 @@ bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 $(BIN)/uv:
-	"$(PYTHON)" -m venv .venv
+	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q uv
 
 .venv/.installed: pyproject.toml | $(BIN)/uv

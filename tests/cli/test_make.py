@@ -36,6 +36,10 @@ def test_an_older_or_absent_python_gets_one_line(make, tmp_path):
         assert done.returncode and "needs Python 3.15" in line and "uv python install 3.15" in line
 
 
+def test_a_python_that_is_a_command_line_or_prints_warnings_is_accepted(make):
+    assert make(f"env PYTHONVERBOSE=1 {sys.executable}").returncode == 0
+
+
 def test_an_environment_left_from_an_older_python_is_named(make, tmp_path):
     older_python(tmp_path / ".venv" / "bin" / "python")
     (line,) = make(sys.executable).stderr.splitlines()

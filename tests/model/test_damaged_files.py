@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import os
 import pickle
 import zipfile
 from functools import reduce
@@ -130,7 +131,12 @@ def test_every_array_that_is_absent_or_of_the_wrong_shape_or_type_or_with_nan_is
     for name in members.keys() - {"model.json"}:
         array = np.load(io.BytesIO(members[name]))
         wrong = [array[None], array.astype(np.complex128), array.astype(str), *[array * np.nan] * bool(array.size)]
-        for content in [*map(npy, wrong), members[name][:-1], b"text"]:
+        for content in [
+            *map(npy, wrong),
+            members[name][:-1],
+            b"text",
+            members[name].replace(b"'descr'", b"[1,2,3]", 1),
+        ]:
             assert opened(packed(members | {name: content})) is None, name
         assert opened(packed({other: members[other] for other in members.keys() - {name}})) is None
 
@@ -221,13 +227,31 @@ def test_a_learner_that_cannot_be_imported_is_not_called_damage(monkeypatch):
         load_model(GUARDS / "forest.undermap")
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "number"), [(Path, "open", errno.EACCES), (zipfile.ZipExtFile, "read", errno.EIO)]
-)
-def test_trouble_with_the_disk_is_not_called_damage(owner, name, number, monkeypatch):
-    def fail(*arguments, **keywords):
-        raise OSError(number, "the system's words")
+def test_a_read_that_fails_at_any_point_is_not_called_damage(monkeypatch):
+    content, reads = (GUARDS / "linear.undermap").read_bytes(), []
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="cannot be read: the system's words"):
-        patch.setattr(owner, name, fail)
-        load_model(GUARDS / "kriging.undermap")
+    class Disk(io.BytesIO):
+        def read(self, *size):
+            reads.append(size)
+            if len(reads) == failing:
+                raise OSError(errno.EIO, "the system's words")
+            return super().read(*size)
+
+    monkeypatch.setattr(Path, "open", lambda *_: Disk(content))
+    failing = None
+    load_model(GUARDS / "linear.undermap")
+    assert len(reads) > 20
+    for failing in range(1, len(reads) + 1):  # noqa: B007
+        reads.clear()
+        with pytest.raises(InputError, match="cannot be read: the system's words"):
+            load_model(GUARDS / "linear.undermap")
+
+
+def test_a_device_is_not_called_damage_and_a_callers_own_error_is_not_blamed(tmp_path):
+    with pytest.raises(InputError, match="not an ordinary file"):
+        load_model(os.devnull)
+    try:
+        (tmp_path / "model.undermap").read_bytes()
+    except FileNotFoundError:
+        (tmp_path / "model.undermap").write_text("text")
+        assert opened(tmp_path / "model.undermap") is None

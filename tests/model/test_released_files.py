@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import undermap
-from tests.model.guards.write import CASES, LAND, copy_model
+from tests.model.guards.write import CASES, LAND, copy_model, options_for
 from tests.worlds import read_layers
 from undermap.model.schema import FORMAT_VERSION
 from undermap.model.storage import save_model
@@ -58,9 +58,10 @@ def test_every_format_has_its_guards():
 
 @each(RELEASED)
 def test_it_predicts_what_it_did(path, tmp_path):
-    result = undermap.predict(as_saved_beside_its_sources(path, tmp_path), points=path.with_suffix(".csv"), quiet=True)
+    model, points = as_saved_beside_its_sources(path, tmp_path), path.with_suffix(".csv")
+    result = undermap.predict(model, points=points, **options_for(path.stem, path.parent))
     assert_as_then(result.table)
-    assert result.model.metrics == contents(tmp_path / path.name)["metrics"]
+    assert result.model.metrics == contents(model)["metrics"]
 
 
 @each(sorted(LATEST.glob("*.undermap")))

@@ -27,6 +27,8 @@ def test_a_stored_model_predicts_as_it_did(kind, tmp_path, monkeypatch):
     model = undermap.fit(table, "y", learner=kind.replace("approximate", "kriging"), **options).model
     save_model(model, tmp_path / "model.undermap")
     assert fingerprint(load_model(tmp_path)) == fingerprint(model)
+    if kind not in ("kriging", "approximate"):
+        assert load_model(tmp_path).estimator.learner.n_features_in_ == 69
     before, after = (undermap.predict(source, points=table, quiet=True).table for source in (model, tmp_path))
     pd.testing.assert_frame_equal(before, after)
 
@@ -45,6 +47,12 @@ def test_options_of_other_types_than_the_file_holds_are_stored_in_its_types(tmp_
     undermap.fit(survey(20), "y", tmp_path, units=1, seed=True, level=np.float32(0.75), quiet=True)
     metrics = load_model(tmp_path).metrics
     assert (metrics["units"], metrics["seed"], metrics["level"]) == ("1", 1, 0.75)
+
+
+@pytest.mark.parametrize("scale", [0, -10, "inf"])
+def test_a_scale_that_no_model_can_have_is_refused_in_the_table(scale):
+    with pytest.raises(undermap.InputError, match="embedding_scale should be such as 10"):
+        undermap.fit(survey(20).assign(embedding_source="archive", embedding_scale=scale), "y", quiet=True)
 
 
 def test_a_model_that_could_not_be_opened_is_never_saved(mapped, tmp_path):

@@ -33,5 +33,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"This needs the '{extra}' extra ({module} is missing). "
-            f'In your clone of undermap, run: pip install ".[{extra}]"'
+            f'In your clone of undermap, run pip install ".[{extra}]", or uv tool install ".[{extra}]" if you used uv.'
         ) from error

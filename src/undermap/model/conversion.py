@@ -47,19 +47,22 @@ class _Fields:
 class _Regressor:
     """A scikit-learn regressor: its public parameters, and the key of each attribute that fitting sets."""
 
-    def __init__(self, learner: str, /, *, has_trees: bool = False, **keys: str) -> None:
-        self._learner, self._has_trees, self._keys = learner, has_trees, keys
+    def __init__(self, learner: str, /, *, as_wide_as: str | None = None, **keys: str) -> None:
+        # Trees store their number of features. Any other learner has an array that is so long.
+        self._learner, self._as_wide_as, self._keys = learner, as_wide_as, keys
 
     def stored(self, value: Any) -> State:
         fitted = {key: getattr(value, name) for name, key in self._keys.items()}
-        trees = _TREES.stored(value.trees_) if self._has_trees else {}
+        trees = {} if self._as_wide_as else _TREES.stored(value.trees_)
         return {"$regressor": {"parameters": value.get_params(), **fitted, **trees}}
 
     def restored(self, entries: State) -> Any:
         entries = entries["$regressor"]
         regressor: Any = regressor_class(self._learner)(**entries["parameters"])
         vars(regressor).update({name: entries[key] for name, key in self._keys.items()})
-        if self._has_trees:
+        if self._as_wide_as:
+            regressor.n_features_in_ = len(entries[self._as_wide_as])
+        else:
             regressor.trees_ = _TREES.restored(entries)
         return regressor
 
@@ -103,12 +106,18 @@ _LEARNERS: dict[str, _Part] = {
         expansion=("expansion", _EXPANSION),
         local=("local", _LOCAL),
     ),
-    "forest": _Regressor("forest", has_trees=True, n_features_in_="n_features"),
-    "boosted": _Regressor("boosted", has_trees=True, n_features_in_="n_features", offset_="offset"),
+    "forest": _Regressor("forest", n_features_in_="n_features"),
+    "boosted": _Regressor("boosted", n_features_in_="n_features", offset_="offset"),
     "network": _Regressor(
-        "network", means_="means", deviations_="deviations", centre_="centre", scale_="scale", layers_="layers"
+        "network",
+        as_wide_as="means",
+        means_="means",
+        deviations_="deviations",
+        centre_="centre",
+        scale_="scale",
+        layers_="layers",
     ),
-    "linear": _Regressor("linear", coef_="coefficients", intercept_="intercept"),
+    "linear": _Regressor("linear", as_wide_as="coefficients", coef_="coefficients", intercept_="intercept"),
 }
 _TARGET = _Fields(
     TargetScale,

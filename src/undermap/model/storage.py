@@ -4,12 +4,11 @@ import errno
 import hashlib
 import io
 import json
-import lzma
 import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from compression.zstd import ZstdError
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -34,7 +33,7 @@ _LARGEST_DOCUMENT = 20_000_000
 _LARGEST_MODEL = 8_000_000_000
 _MOST_COMPRESSION = 100
 # RuntimeError is zipfile's word for encryption, and for features that it does not know.
-_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError, EOFError, RuntimeError, ValueError)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -64,6 +63,8 @@ def load_model(source: Any) -> Model:
     if isinstance(model := getattr(source, "model", source), Model):
         return model
     path = Path(source) / FILE_NAME if Path(source).is_dir() else Path(source)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} cannot be read: it is not an ordinary file. Save the model to a disk first.")
     try:
         entries = _read(path)
     except FileNotFoundError, NotADirectoryError:
@@ -118,18 +119,22 @@ def _read(path: Path) -> State:
 @contextmanager
 def _unzipping() -> Iterator[None]:
     """Only for calls of zipfile, so that no error of our own code can pass for damage."""
+    already_raised = sys.exception()
     try:
         yield
     except (*_BAD_ZIP, OSError) as error:
-        # A bad offset makes a seek invalid. Any other error number is the disk's.
-        if getattr(error, "errno", None) not in (None, errno.EINVAL):
-            raise
+        # zipfile hides a failed read behind BadZipFile. An invalid seek comes of a bad offset, not of the disk.
+        cause = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
+        if isinstance(cause, OSError) and cause is not already_raised and cause.errno != errno.EINVAL:
+            raise cause from None
         raise DamageError(f"{error!s:.100}" or "it ends early") from error
 
 
 def _member(archive: zipfile.ZipFile, name: str, largest: int = _LARGEST_MODEL) -> bytes:
     require(name in archive.namelist(), f"it holds no {name}")
-    require(archive.getinfo(name).file_size <= largest, f"{name} is too long")
+    member = archive.getinfo(name)
+    require(member.file_size <= largest, f"{name} is too long")
+    require(member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED), f"{name} has an unknown compression")
     with _unzipping():
         return archive.read(name)
 
@@ -150,7 +155,7 @@ def _array(archive: zipfile.ZipFile, number: int) -> Array:
     try:
         np.lib.format.read_magic(file)
         shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
-    except (ValueError, SyntaxError, TokenError) as error:
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:
         raise DamageError(f"{number}.npy is not an array") from error
     require(dtype.kind in "fiu" and len(shape) in (1, 2), f"{number}.npy is not a list or table of numbers")
     whole = len(content) == file.tell() + dtype.itemsize * math.prod(shape)

@@ -122,6 +122,8 @@ def _origin(samples: Samples) -> State | None:
     sources, written = (sorted(set(labels(samples, column)) - {""}) for column in (source, scale))
     try:
         scales = {tuple(float(part.replace(",", ".")) for part in text.split("+")) for text in written}
+        if not all(0 < metres < 1e7 for listed in scales for metres in listed):
+            raise ValueError
     except ValueError:
         raise InputError(f"{samples.name}: {scale} should be such as 10 or 10+1000, not {written[-1]!r}.") from None
     if len(scales) > 1:

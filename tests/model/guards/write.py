@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from contextlib import chdir
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,6 +25,9 @@ from tests.replicas.server import Server
 from tests.worlds import UTM, Landscape, survey, write_raster
 from undermap.learners.kriging.process import fit_process
 from undermap.model.storage import FORMAT_VERSION
+from undermap.sources.earthengine import EarthEngineSource
+from undermap.sources.imagery.source import Imagery
+from undermap.sources.rasters import RasterSource
 
 ROWS = 24
 WEST, NORTH = 450_000, 4_650_000
@@ -111,6 +114,23 @@ def archive(out):
     return land.samples(3, seed=1, with_embeddings=True)
 
 
+def services_by_name(out):
+    """Earth Engine and imagery as a model records them. The rasters stand in for their values."""
+    with ExitStack() as stack:
+        for kind, name, content in [(EarthEngineSource, "embeddings", "embeddings"), (Imagery, "rain", "continuous")]:
+            read = RasterSource(Path(f"{name}.tif"), content).at_points
+            stack.enter_context(
+                patch.multiple(kind, at_points=read, years=lambda _: [2024], download_bytes=lambda *_: 0)
+            )
+        undermap.fit(LAND.samples(ROWS), "y", out, embeddings="earthengine", covariates="S1_VV", quiet=True)
+    return LAND.samples(3, seed=1, with_embeddings=True)
+
+
+def options_for(name, folder):
+    """What predicting needs beyond the model and its points."""
+    return {"quiet": True} | ({"covariates": f"S1_VV={folder / 'rain.tif'}"} if name == "services" else {})
+
+
 # Each saves a model in the folder that it is given, and returns places to predict at.
 CASES = {
     "kriging": lambda out: from_table(out, error="sd", group="farm", dataset="campaign", year="year", units="mg/kg"),
@@ -125,6 +145,7 @@ CASES = {
     "temperature": temperature,
     "classes": classes,
     "archive": archive,
+    "services": services_by_name,
 }
 
 
@@ -144,7 +165,7 @@ def write(folder):
         write_sources()
         for name, case in CASES.items():
             points = case(Path(name))
-            layers = undermap.predict(name, points=points, quiet=True)
+            layers = undermap.predict(name, points=points, **options_for(name, folder))
             assert not layers.to_json()["recalibrated"]
             then = layers.table[list(layers.model.layer_names)].add_prefix("then_")
             pd.concat([points.reset_index(drop=True), then], axis=1).to_csv(f"{name}.csv", index=False)

@@ -43,7 +43,7 @@ def learners_of(given: Any) -> list[str]:
         if name in names:
             import_extra(module, extra)
     if not names and find_spec("xgboost") is None:
-        notice('Boosted trees are left out, as XGBoost is missing. pip install ".[xgboost]" adds it.')
+        notice('Boosted trees are left out, as XGBoost is missing. Install undermap as ".[xgboost]" to add it.')
         return ["kriging", "forest", "linear"]
     return names or ["kriging", "forest", "boosted", "linear"]
 

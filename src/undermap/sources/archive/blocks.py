@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Iterator
-from compression.zstd import ZstdDecompressor, ZstdError
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+lazy from compression.zstd import ZstdDecompressor, ZstdError
 
 import numpy as np
 from cachetools import LRUCache, cached
