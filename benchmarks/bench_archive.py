@@ -6,8 +6,8 @@ Its server shares the machine. Each reader is a fresh process with an empty cach
 
 undermap reads the index, finds the files, averages and fills its cache. The peers are handed each block's window, on
 32 threads. They read and decode it, and for the map warp it with GDAL's average; they skip the points' means and the
-joining of files. rasterio runs with the best of several GDAL settings. Scattered 10 m points cost the peers a 64-band
-block each, so they read 20 of the points and their figures are scaled up.
+joining of files. rasterio runs with the best of several GDAL settings, in release 1.4 or 1.5, whichever is faster.
+Scattered 10 m points cost the peers a 64-band block each, so they read 20 of the points and their figures are scaled up.
 """
 
 import json
@@ -86,13 +86,15 @@ def cases():
 
 def run():
     aef_loader = peer_python("aef-loader", "aef-loader", "rasterio", python=PYTHON_3_12)
+    # Release 1.5 asks for each band of a coarse block on its own, where 1.4 joins them and is faster.
+    rasterios = [sys.executable, peer_python("rasterio-1.4", "rasterio<1.5", python=PYTHON_3_12)]
     with tempfile.TemporaryDirectory() as folder, Server(folder, delay=0.05) as server:
         server.route = endless_archive(Path(folder), DATA)
         for case in cases():
-            yield from compare(server, aef_loader, *case)
+            yield from compare(server, rasterios, aef_loader, *case)
 
 
-def compare(server, aef_loader, title, scale, places, thinning):
+def compare(server, rasterios, aef_loader, title, scale, places, thinning):
     job = {"root": f"{server.url}/{FILES}", "scale": scale, "level": int(np.log2(scale / 10))}
     if isinstance(places, Grid):
         (lon, lat), job = places.centres(), job | {"bounds": places.bounds, "crs": places.crs}
@@ -102,7 +104,9 @@ def compare(server, aef_loader, title, scale, places, thinning):
     job["windows"] = windows_under(lon[::thinning], lat[::thinning], scale, job["level"])
     peers = {
         "rasterio": min(
-            measure(server, sys.executable, "rasterio", job | {"gdal": s}, thinning) for s in GDAL_SETTINGS
+            measure(server, python, "rasterio", job | {"gdal": settings}, thinning)
+            for python in rasterios
+            for settings in GDAL_SETTINGS
         ),
         "aef-loader": measure(server, aef_loader, "aef-loader", job, thinning),
     }
