@@ -7,7 +7,7 @@ Its server shares the machine. Each reader is a fresh process with an empty cach
 undermap reads the index, finds the files, averages and fills its cache. The peers are handed each block's window, on
 32 threads. They read and decode it, and for the map warp it with GDAL's average; they skip the points' means and the
 joining of files. rasterio runs with the best of several GDAL settings, in release 1.4 or 1.5, whichever is faster.
-Scattered 10 m points cost the peers a 64-band block each, so they read 20 of the points and their figures are scaled up.
+Scattered 10 m points cost the peers a 64-band block each, so they read 20 points and their figures are scaled up.
 """
 
 import json
