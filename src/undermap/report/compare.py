@@ -90,7 +90,7 @@ def write_contest_report(path: Path, study: Study, contest: Contest) -> None:
         for scheme, rows in contest.table.groupby("scheme", sort=False)
     ]
     observed, predicted = study.training.y[study.scored], contest.best_predictions[study.scored]
-    scatter = observed_against_predicted(observed, predicted, target_label(study), logarithmic=all(observed > 0))
+    scatter = observed_against_predicted(observed, predicted, target_label(study), logarithmic=bool(observed.min() > 0))
     parts[0]["pictures"].append(Picture(scatter, "The best entry", "Each sample as predicted while it was held out."))
     methods = (
         "Every entry had the same rows and, within a scheme, the same folds. Rows at one position stayed in one fold. "

@@ -20,11 +20,11 @@ type Points = tuple[Floats, Floats]
 _MOST_DRAWN = 4000
 
 
-def grid_around(lon: Floats, lat: Floats) -> Grid:
+def grid_around(lon: Floats, lat: Floats, *, least_margin: float = 0.04, margin_cells: int = 4) -> Grid:
     crs = equal_area_crs(lon, lat)
     x, y = reproject(lon, lat, WGS84, crs)
-    margin = 0.04 * float(np.max([np.ptp(x), np.ptp(y), 1.0]))
-    return Grid.covering(bounds_around(x, y, margin, margin), crs, margin / 4)
+    margin = max(0.04 * float(np.max([np.ptp(x), np.ptp(y)])), least_margin)
+    return Grid.covering(bounds_around(x, y, margin, margin), crs, margin / margin_cells)
 
 
 def map_axes(grid: Grid) -> tuple[Figure, Axes]:

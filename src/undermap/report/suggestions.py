@@ -9,11 +9,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats, State
-from undermap.geo.globe import WGS84, equal_area_crs, reproject
-from undermap.geo.grid import Grid, bounds_around
+from undermap.geo.grid import Grid
 from undermap.mapping.style import colour_range
 from undermap.model.model import Model
-from undermap.report.maps import Points, draw_samples, map_axes
+from undermap.report.maps import Points, draw_samples, grid_around, map_axes
 from undermap.report.page import COLOURS, literal
 
 _MOST_NUMBERED = 60
@@ -24,7 +23,7 @@ def suggestion_figure(
     table: pd.DataFrame, places: Points, region: Points, errors: Floats | None, model: Model | None
 ) -> Figure:
     """``places`` by rank, over the region, which is coloured by the map's expected ``errors``."""
-    grid = _frame(*np.hstack([places, region]))
+    grid = grid_around(*np.hstack([places, region]), least_margin=20.0, margin_cells=10)
     figure, axes = map_axes(grid)
     if "expected_gain" in table:
         figure.set_size_inches(10.4, max(figure.get_figheight(), 3.8) + 0.5)
@@ -54,13 +53,6 @@ def suggestion_figure(
     simulated = " (simulated)" if model and model.metrics.get("simulated") else ""
     axes.set_title(f"{len(table):,} place(s) to sample{simulated}", size=11)
     return figure
-
-
-def _frame(lon: Floats, lat: Floats) -> Grid:
-    crs = equal_area_crs(lon, lat)
-    x, y = reproject(lon, lat, WGS84, crs)
-    margin = max(0.04 * max(np.ptp(x), np.ptp(y)), 20.0)
-    return Grid.covering(bounds_around(x, y, margin, margin), crs, margin / 10)
 
 
 def _filled(grid: Grid, region: Points, values: Floats) -> Floats:
