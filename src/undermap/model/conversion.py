@@ -1,6 +1,6 @@
 """Between a Model and the entries of its file. When a class changes, this module follows it and the format does not."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from undermap.core.arrays import State
 from undermap.learners import regressor_class
@@ -20,50 +20,56 @@ from undermap.validation.intervals import Calibration, Spread
 lazy from undermap.learners.forest.trees import Trees
 
 
-class _Part(Protocol):
-    def stored(self, value: Any) -> State: ...
+class _Part:
+    """How a value is stored and restored. A plain one stays as it is."""
 
-    def restored(self, entries: State) -> Any: ...
+    def stored(self, value: Any) -> Any:
+        return value
+
+    def restored(self, entries: Any) -> Any:
+        return entries
 
 
-class _Fields:
+class _Fields(_Part):
     """A class, with each field's key in the file. A field that is more than a plain value also has its part."""
 
     def __init__(self, make: Any, /, **keys: str | tuple[str, _Part]) -> None:
         self._make = make
-        self._keys = {name: key if isinstance(key, tuple) else (key, None) for name, key in keys.items()}
+        self._keys = {name: key if isinstance(key, tuple) else (key, _Part()) for name, key in keys.items()}
+
+    def stored(self, value: Any) -> Any:
+        if value is None:
+            return None
+        return {key: part.stored(getattr(value, name)) for name, (key, part) in self._keys.items()}
+
+    def restored(self, entries: Any) -> Any:
+        if entries is None:
+            return None
+        return self._make(**{name: part.restored(entries[key]) for name, (key, part) in self._keys.items()})
+
+
+class _Regressor(_Part):
+    """A scikit-learn regressor: its public parameters, and the key of each attribute that fitting sets.
+
+    Where the file does not state the number of features, ``as_wide_as`` is the key of an array that is so long.
+    """
+
+    def __init__(self, learner: str, /, *, has_trees: bool = False, as_wide_as: str | None = None, **keys: str) -> None:
+        self._learner, self._has_trees, self._as_wide_as = learner, has_trees, as_wide_as
+        self._fitted = _Fields(dict, **keys)
 
     def stored(self, value: Any) -> State:
-        fields = ((getattr(value, name), key, part) for name, (key, part) in self._keys.items())
-        return {key: item if part is None or item is None else part.stored(item) for item, key, part in fields}
-
-    def restored(self, entries: State) -> Any:
-        fields = ((name, entries[key], part) for name, (key, part) in self._keys.items())
-        return self._make(
-            **{n: item if part is None or item is None else part.restored(item) for n, item, part in fields}
-        )
-
-
-class _Regressor:
-    """A scikit-learn regressor: its public parameters, and the key of each attribute that fitting sets."""
-
-    def __init__(self, learner: str, /, *, as_wide_as: str | None = None, **keys: str) -> None:
-        # Trees store their number of features. Any other learner has an array that is so long.
-        self._learner, self._as_wide_as, self._keys = learner, as_wide_as, keys
-
-    def stored(self, value: Any) -> State:
-        fitted = {key: getattr(value, name) for name, key in self._keys.items()}
-        trees = {} if self._as_wide_as else _TREES.stored(value.trees_)
-        return {"$regressor": {"parameters": value.get_params(), **fitted, **trees}}
+        trees = _TREES.stored(value.trees_) if self._has_trees else {}
+        return {"$regressor": {"parameters": value.get_params(), **self._fitted.stored(value), **trees}}
 
     def restored(self, entries: State) -> Any:
         entries = entries["$regressor"]
         regressor: Any = regressor_class(self._learner)(**entries["parameters"])
-        vars(regressor).update({name: entries[key] for name, key in self._keys.items()})
+        vars(regressor).update(self._fitted.restored(entries))
+        if self._has_trees:
+            regressor.trees_ = _TREES.restored(entries)
         if self._as_wide_as:
             regressor.n_features_in_ = len(entries[self._as_wide_as])
-        else:
-            regressor.trees_ = _TREES.restored(entries)
         return regressor
 
 
@@ -106,8 +112,8 @@ _LEARNERS: dict[str, _Part] = {
         expansion=("expansion", _EXPANSION),
         local=("local", _LOCAL),
     ),
-    "forest": _Regressor("forest", n_features_in_="n_features"),
-    "boosted": _Regressor("boosted", n_features_in_="n_features", offset_="offset"),
+    "forest": _Regressor("forest", has_trees=True, n_features_in_="n_features"),
+    "boosted": _Regressor("boosted", has_trees=True, n_features_in_="n_features", offset_="offset"),
     "network": _Regressor(
         "network",
         as_wide_as="means",
