@@ -13,7 +13,7 @@ from sklearn.ensemble import RandomForestRegressor
 from benchmarks.harness import Row
 from benchmarks.tasks import COUNTY_EMBEDDINGS, read_table, training_of, vs30_table
 from undermap.core.running import RunOptions, in_parallel, running
-from undermap.model.estimator import Method
+from undermap.learners.estimator import Method
 from undermap.model.validating import validate, with_baselines
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region

@@ -20,10 +20,10 @@ import undermap
 from benchmarks.designs import coverage, latin_hypercube
 from benchmarks.harness import Row, run_undermap
 from benchmarks.tasks import clustered_draw, read_table, training_of
-from tests.analysis.fields import covered, simulate
-from undermap.analysis.suggest.choosing import next_samples
+from tests.studies.fields import covered, simulate
 from undermap.core.running import RunOptions, in_parallel, running
-from undermap.model.estimator import Method, fit_estimator
+from undermap.learners.estimator import Method, fit_estimator
+from undermap.studies.suggest.choosing import next_samples
 
 QUICK = bool(os.environ.get("QUICK"))
 DRAWS = 2 if QUICK else 20

@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import false_discovery_control
 
 from benchmarks.harness import DATA, Cost, Row, run_undermap, speed_row
-from undermap.analysis.explain.significance import correlate
+from undermap.studies.explain.significance import correlate
 
 QUICK = bool(os.environ.get("QUICK"))
 BOOTSTRAPS = 20 if QUICK else 200

@@ -22,10 +22,10 @@ from sklearn.ensemble import RandomForestRegressor
 from benchmarks.harness import DATA, Row, timed
 from benchmarks.rasters import TiledLandscape
 from undermap import Forest
-from undermap.analysis.explain.forests import four_scores, run_forest
-from undermap.core.embedding import DIMENSION_NAMES, decode
+from undermap.core.embedding import EMBEDDING
 from undermap.core.running import RunOptions, running
 from undermap.learners.forest.growing import Training
+from undermap.studies.explain.forests import four_scores, run_forest
 
 QUICK = bool(os.environ.get("QUICK"))
 SEEDS = 5 if QUICK else 20
@@ -49,7 +49,7 @@ def run():
 
 def speed():
     table = pd.read_csv(DATA / "embeddings" / "conus_points_modelled_soil.csv")
-    X, y, trees = table[list(DIMENSION_NAMES)].to_numpy(np.float32), table["soc"].to_numpy(), 100 if QUICK else 500
+    X, y, trees = table[list(EMBEDDING.bands)].to_numpy(np.float32), table["soc"].to_numpy(), 100 if QUICK else 500
     with rasterio.open(DATA / "embeddings" / "wisconsin_10m_float32.tif") as raster:
         pixels = raster.read().reshape(64, -1).T
     pixels = np.tile(pixels[np.isfinite(pixels).all(axis=1)], (2 if QUICK else 10, 1))
@@ -65,9 +65,12 @@ def speed():
     yield Row("R² on the other 1,940 rows", f"{r2[0]:.3f}", f"scikit-learn: {r2[1]:.3f}")
     landscape = TiledLandscape(512)
     local = landscape.samples(1060)
-    on_site = [clone(forest).fit(local[list(DIMENSION_NAMES)].to_numpy(), local["y"]) for forest in (ours, peer)]
+    on_site = [clone(forest).fit(local[list(EMBEDDING.bands)].to_numpy(), local["y"]) for forest in (ours, peer)]
     cases = {
-        "a map of the sampled ground": (decode(landscape.blocks[0]).reshape(64, -1).T[: len(pixels)], on_site),
+        "a map of the sampled ground": (
+            EMBEDDING.decode(landscape.blocks[0]).reshape(64, -1).T[: len(pixels)],
+            on_site,
+        ),
         "pixels of one unsampled place": (pixels, (ours, peer)),
         "scattered points": (points, (ours, peer)),
     }
@@ -85,7 +88,7 @@ def agreement():
         subprocess.run(["Rscript", "-e", RANGER, path, Path(folder, "found"), str(SEEDS)], check=True)
         peer = np.loadtxt(Path(folder, "found"))
     table = pd.read_csv(path)
-    data, rows = Training.of(table[list(DIMENSION_NAMES)], table["soc_percent"]), np.arange(len(table))
+    data, rows = Training.of(table[list(EMBEDDING.bands)], table["soc_percent"]), np.arange(len(table))
     ours = [run_forest(data, rows, 1000, [seed], groupings=[np.arange(64)]) for seed in range(SEEDS)]
     r2 = np.mean([four_scores(data.y, outcome.out_of_bag)["r2"] for outcome in ours])
     yield Row("Out-of-bag R²", f"{r2:.3f}", f"ranger: {peer[:, 0].mean():.3f}")

@@ -13,7 +13,7 @@ from quantile_forest import RandomForestQuantileRegressor
 import undermap
 from benchmarks.harness import Row
 from benchmarks.tasks import clustered_draw, read_table
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.core.embedding import EMBEDDING
 from undermap.validation.scores import interval_scores, scores
 
 DRAWS = range(3 if os.environ.get("QUICK") else 20)
@@ -25,7 +25,7 @@ def one_draw(table, target, seed):
     truth = rest[target].to_numpy(float)
     fitted = undermap.fit(samples, target, region=rest[["lon", "lat"]], seed=seed, quiet=True)
     found = undermap.predict(fitted, points=rest, quiet=True).table
-    known, unknown = (part[list(DIMENSION_NAMES)].to_numpy() for part in (samples, rest))
+    known, unknown = (part[list(EMBEDDING.bands)].to_numpy() for part in (samples, rest))
     forest = RandomForestQuantileRegressor(200, max_features=8, min_samples_split=6, random_state=seed, n_jobs=-1)
     forest.fit(known, samples[target])
     out_of_bag = scores(samples[target].to_numpy(), forest.predict(known, "mean", oob_score=True))["rmse"]

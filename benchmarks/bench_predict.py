@@ -18,9 +18,9 @@ import undermap
 from benchmarks.harness import DATA, Cost, Row, run_program, run_undermap, speed_row, timed
 from benchmarks.rasters import TiledLandscape
 from benchmarks.tasks import COUNTY_EMBEDDINGS
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.core.embedding import EMBEDDING
+from undermap.features.predictors import Values
 from undermap.geo.globe import to_xyz
-from undermap.model.predictors import Values
 
 
 def forest_map(samples, raster, out):
@@ -32,7 +32,7 @@ def forest_map(samples, raster, out):
 def largest_departure(model, landscape, path):
     """Between the map and the plain kriging sum at 5,000 cells, as a share of the model's RMSE."""
     cells = landscape.samples(5000, seed=9)
-    values = Values(cells[list(DIMENSION_NAMES)].to_numpy(), np.empty((len(cells), 0)))
+    values = Values(cells[list(EMBEDDING.bands)].to_numpy(), np.empty((len(cells), 0)))
     sites = model.encoding.sites(values, to_xyz(cells["lon"].to_numpy(), cells["lat"].to_numpy()))
     process = model.estimator.learner
     exact = model.estimator.target.quantile(process.centre + process.scale * process.expansion.exactly(sites), sites)

@@ -14,8 +14,8 @@ from benchmarks.harness import Row
 from benchmarks.tasks import borehole_table, training_of
 from undermap import fit, predict
 from undermap.core.running import RunOptions, in_parallel, running
+from undermap.learners.estimator import Method
 from undermap.learners.network import Network
-from undermap.model.estimator import Method
 from undermap.model.held_out import hold_out, trend_only
 from undermap.validation.folds import block_folds, random_folds
 from undermap.validation.scores import scores

@@ -21,14 +21,14 @@ import pandas as pd
 import undermap
 from benchmarks.harness import DATA, PYTHON_3_12, Cost, Row, peer_python, run_program, run_undermap, speed_row
 from benchmarks.tasks import COUNTY_EMBEDDINGS
-from undermap.analysis.compare import vs30_paper
-from undermap.analysis.compare.study import CompareOptions, Study
-from undermap.api.inputs import INPUT_OPTIONS, open_inputs
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.commands.inputs import INPUT_OPTIONS, open_inputs
+from undermap.core.embedding import EMBEDDING
 from undermap.core.options import Options
 from undermap.core.running import RunOptions, running
-from undermap.model.estimator import Method
+from undermap.learners.estimator import Method
 from undermap.model.held_out import hold_out
+from undermap.studies.compare import vs30_paper
+from undermap.studies.compare.study import CompareOptions, Study
 from undermap.validation.scores import log_scores
 
 QUICK, FULL = bool(os.environ.get("QUICK")), bool(os.environ.get("FULL"))
@@ -87,7 +87,7 @@ def protocol(folder, study):
 
 def plain_script(folder, study):
     samples, attached = study.attached.samples, study.attached
-    table = pd.DataFrame(attached.embeddings, columns=DIMENSION_NAMES).join(attached.covariate_table())
+    table = pd.DataFrame(attached.embeddings, columns=EMBEDDING.bands).join(attached.covariate_table())
     table.assign(lon=samples.lon, vs30=samples.target).to_csv(folder / "plain.csv", index=False)
     script, share = Path(__file__).with_name("vs30_plain.py"), [] if FULL else [1, 1]
     cost = run_program(sys.executable, script, folder / "plain.csv", folder / "plain.json", *share)

@@ -7,7 +7,7 @@ import rasterio.warp
 from affine import Affine
 
 from benchmarks.harness import DATA
-from undermap.core.embedding import DIMENSION_NAMES, decode
+from undermap.core.embedding import EMBEDDING
 from undermap.geo.grid import Grid
 
 _BLOCK = 512
@@ -54,7 +54,7 @@ class TiledLandscape:
         embeddings, blocks = np.empty((count, 64), dtype=np.float32), self._block_at(rows, columns)
         for number, block in enumerate(self.blocks):
             own = blocks == number
-            embeddings[own] = decode(block[:, rows[own] % _BLOCK, columns[own] % _BLOCK]).T
+            embeddings[own] = EMBEDDING.decode(block[:, rows[own] % _BLOCK, columns[own] % _BLOCK]).T
         signal = (embeddings - embeddings.mean(axis=0)) @ np.random.default_rng(1).normal(size=(64, 2))
         signal /= signal.std(axis=0)
         y = (
@@ -65,4 +65,4 @@ class TiledLandscape:
             + rng.normal(0, 0.4, count)
         )
         lon, lat = rasterio.warp.transform(self.grid.crs, "EPSG:4326", *self.grid.to_map(rows + 0.5, columns + 0.5))
-        return pd.DataFrame({"lon": lon, "lat": lat, "y": y} | dict(zip(DIMENSION_NAMES, embeddings.T, strict=True)))
+        return pd.DataFrame({"lon": lon, "lat": lat, "y": y} | dict(zip(EMBEDDING.bands, embeddings.T, strict=True)))

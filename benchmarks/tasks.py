@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import DATA
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.core.embedding import EMBEDDING
+from undermap.features.encoding import Encoding
+from undermap.features.predictors import Values
+from undermap.features.recipe import Recipe
 from undermap.geo.globe import to_xyz
-from undermap.model.encoding import Encoding
-from undermap.model.estimator import Training
-from undermap.model.predictors import Values
-from undermap.model.recipe import Recipe
+from undermap.learners.estimator import Training
 from undermap.sources.rasters import RasterSource
 
 COUNTY_EMBEDDINGS = DATA / "embeddings" / "conus_county_means_2024.tif"
 
 
 def training_of(table, target, depth=None):
-    values = Values(table[list(DIMENSION_NAMES)].to_numpy(np.float32), np.empty((len(table), 0), np.float32))
+    values = Values(table[list(EMBEDDING.bands)].to_numpy(np.float32), np.empty((len(table), 0), np.float32))
     depths = None if depth is None else table[depth].to_numpy(float)
     xyz = to_xyz(table["lon"].to_numpy(), table["lat"].to_numpy())
     sites = Encoding.fit(values, Recipe(None, []), depths).sites(values, xyz, depths)
@@ -32,7 +32,7 @@ def read_table(name):
 def with_county_embeddings(table):
     source = RasterSource(COUNTY_EMBEDDINGS, "embeddings")
     embeddings = source.at_points(table["lon"].to_numpy(), table["lat"].to_numpy(), None)
-    return pd.concat([table, pd.DataFrame(embeddings, columns=DIMENSION_NAMES)], axis=1).dropna().reset_index(drop=True)
+    return pd.concat([table, pd.DataFrame(embeddings, columns=EMBEDDING.bands)], axis=1).dropna().reset_index(drop=True)
 
 
 def vs30_table():

@@ -7,9 +7,9 @@ from affine import Affine
 from pyproj import Transformer
 from scipy.ndimage import gaussian_filter
 
-from undermap.core.embedding import DIMENSION_NAMES, decode, encode, unit_length
+from undermap.core.embedding import EMBEDDING, unit_length
+from undermap.features.sites import Sites
 from undermap.geo.globe import to_xyz
-from undermap.learners.sites import Sites
 
 UTM = "EPSG:32615"
 ORIGIN = Affine(10, 0, 450_000, 0, -10, 4_650_000)
@@ -30,11 +30,11 @@ def survey(n, seed=0, *, centre=(10.0, 48.0), span=1.0, noise=0.3):
     truth = 10 + latent[:, 0] + 0.5 * np.sin(2 * latent[:, 1]) + np.sin(6 * east) + np.cos(5 * north)
     lon = (centre[0] + span * east + 180) % 360 - 180
     columns = {"lon": lon, "lat": centre[1] + span * north, "truth": truth, "y": truth + noise * rng.normal(size=n)}
-    return pd.DataFrame(columns | dict(zip(DIMENSION_NAMES, embedded(latent, rng).T, strict=True)))
+    return pd.DataFrame(columns | dict(zip(EMBEDDING.bands, embedded(latent, rng).T, strict=True)))
 
 
 def sites_of(table):
-    values = table[list(DIMENSION_NAMES)].to_numpy()
+    values = table[list(EMBEDDING.bands)].to_numpy()
     features = ((values - values.mean(axis=0)) / values.std(axis=0)).astype(np.float32)
     return Sites(features, 64, to_xyz(table["lon"].to_numpy(), table["lat"].to_numpy()))
 
@@ -56,7 +56,7 @@ class Landscape:
         rng = np.random.default_rng(seed)
         latent = gaussian_filter(rng.normal(size=(height, width, 3)), (4, 4, 0))
         latent /= latent.std()
-        self.codes = np.ascontiguousarray(np.moveaxis(encode(embedded(latent, rng)), -1, 0))
+        self.codes = np.ascontiguousarray(np.moveaxis(EMBEDDING.encode(embedded(latent, rng)), -1, 0))
         self.codes[:, :5, :5] = -128
         self.truth = 10 + 2 * latent[..., 0] + latent[..., 1]
         self.transform, self.crs = transform, crs
@@ -73,7 +73,9 @@ class Landscape:
         rng = np.random.default_rng(seed)
         rows, columns = (rng.integers(5, side, n) for side in self.truth.shape)
         table = self.cells(rows, columns).assign(y=self.truth[rows, columns] + 0.2 * rng.normal(size=n))
-        own = pd.DataFrame(decode(np.ascontiguousarray(self.codes[:, rows, columns].T)), columns=DIMENSION_NAMES)
+        own = pd.DataFrame(
+            EMBEDDING.decode(np.ascontiguousarray(self.codes[:, rows, columns].T)), columns=EMBEDDING.bands
+        )
         return pd.concat([table, own], axis=1) if with_embeddings else table
 
 

@@ -1,16 +1,16 @@
 """From field measurements and AlphaEarth embeddings to a validated map with honest uncertainty."""
 
 # Lazy, so that the command line starts quickly.
-lazy from undermap.api.compare import compare
-lazy from undermap.api.demo import demo
-lazy from undermap.api.doctor import doctor
-lazy from undermap.api.explain import explain
-lazy from undermap.api.fit import fit
-lazy from undermap.api.make_map import make_map
-lazy from undermap.api.predict import predict
-lazy from undermap.api.sample import sample
-lazy from undermap.api.suggest import suggest
-lazy from undermap.api.summarize import summarize
+lazy from undermap.commands.compare import compare
+lazy from undermap.commands.demo import demo
+lazy from undermap.commands.doctor import doctor
+lazy from undermap.commands.explain import explain
+lazy from undermap.commands.fit import fit
+lazy from undermap.commands.make_map import make_map
+lazy from undermap.commands.predict import predict
+lazy from undermap.commands.sample import sample
+lazy from undermap.commands.suggest import suggest
+lazy from undermap.commands.summarize import summarize
 lazy from undermap.core.errors import InputError, ServiceError, UndermapError
 lazy from undermap.learners.boosted import Boosted
 lazy from undermap.learners.forest import Forest

@@ -12,13 +12,13 @@ from sklearn.model_selection import cross_val_score
 
 from tests.worlds import sites_of, survey
 from undermap import BlockFolds, Kriging
-from undermap.core.embedding import DIMENSION_NAMES
+from undermap.core.embedding import EMBEDDING
+from undermap.features.sites import Sites
 from undermap.geo.globe import to_xyz
 from undermap.learners.kriging import tuning
 from undermap.learners.kriging.ground_sums import exponential_sums
 from undermap.learners.kriging.local import LocalField, earlier_neighbours
 from undermap.learners.kriging.process import fit_process
-from undermap.learners.sites import Sites
 
 
 def by_scikit_learn(covariance, first, second):
@@ -124,5 +124,5 @@ def test_the_approximation_matches_exact_kriging_and_survives_a_typing_error():
 
 def test_it_works_with_scikit_learns_tools():
     table = survey(150)
-    columns = table[[*DIMENSION_NAMES, "lon", "lat"]]
+    columns = table[[*EMBEDDING.bands, "lon", "lat"]]
     assert cross_val_score(Kriging(), columns, table["y"], cv=BlockFolds(n_splits=3)).min() > 0.7

@@ -15,10 +15,10 @@ import pytest
 
 import undermap
 from undermap import InputError, load_model
+from undermap.features.predictors import Values
 from undermap.learners.kriging.process import Process
 from undermap.model import conversion, storage
 from undermap.model.model import Model, Trust
-from undermap.model.predictors import Values
 from undermap.model.storage import fingerprint
 from undermap.report.verdict import reminders
 

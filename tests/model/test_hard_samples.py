@@ -6,8 +6,8 @@ import pytest
 
 import undermap
 from tests.worlds import sites_of, survey
-from undermap.core.embedding import DIMENSION_NAMES
-from undermap.model.estimator import Method, Training
+from undermap.core.embedding import EMBEDDING
+from undermap.learners.estimator import Method, Training
 from undermap.model.held_out import hold_out
 from undermap.validation.folds import random_folds
 
@@ -53,7 +53,7 @@ def test_zeros_under_a_logarithm():
     assert result.cv["lower"].min() >= 0
 
 
-@pytest.mark.parametrize("shared", [["lon", "lat"], list(DIMENSION_NAMES), ["lon", "lat", *DIMENSION_NAMES], ["y"]])
+@pytest.mark.parametrize("shared", [["lon", "lat"], list(EMBEDDING.bands), ["lon", "lat", *EMBEDDING.bands], ["y"]])
 def test_most_rows_alike(shared):
     table = survey(60)
     table.loc[:49, shared] = table.loc[0, shared].to_numpy(np.float32)
@@ -62,7 +62,7 @@ def test_most_rows_alike(shared):
 
 def test_one_embedding_for_every_row_leaves_interpolation():
     table = survey(60)
-    table[list(DIMENSION_NAMES)] = table.loc[0, list(DIMENSION_NAMES)].to_numpy(np.float32)
+    table[list(EMBEDDING.bands)] = table.loc[0, list(EMBEDDING.bands)].to_numpy(np.float32)
     metrics = undermap.fit(table, "y", quiet=True).metrics
     assert metrics["validation"]["rmse"] == pytest.approx(
         metrics["baselines"]["kriging_without_embeddings"]["rmse"], rel=0.05

@@ -10,7 +10,8 @@ import undermap
 from tests.model.guards.write import LAND
 from tests.worlds import survey, write_raster
 from undermap import load_model
-from undermap.model import estimator, schema
+from undermap.learners import estimator
+from undermap.model import schema
 from undermap.model.entries import Tagged
 from undermap.model.storage import fingerprint, save_model
 

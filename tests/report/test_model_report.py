@@ -1,7 +1,7 @@
 from playwright.sync_api import sync_playwright
 
 import undermap
-from undermap.core.embedding import ATTRIBUTION
+from undermap.core.embedding import EMBEDDING
 
 NASTY = "<script>document.title='ran'</script> $\\frac{ $"
 
@@ -18,7 +18,7 @@ def test_the_report_opens_offline_wide_and_narrow_and_text_stays_text(mapped, pr
         page.goto((tmp_path / "report.html").as_uri())
         assert NASTY in page.inner_text("h1")
         assert page.inner_text(".verdict").startswith("Expect this map")
-        assert all(text in page.inner_text("body") for text in (ATTRIBUTION, "<b>old</b>", "(0, 0)"))
+        assert all(text in page.inner_text("body") for text in (EMBEDDING.attribution, "<b>old</b>", "(0, 0)"))
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         assert len(widths) == 6
         assert min(widths) > 300

@@ -7,23 +7,23 @@ from hypothesis import strategies as st
 
 from tests.worlds import ORIGIN, UTM, Landscape, write_raster
 from undermap import InputError
-from undermap.core.embedding import DIMENSION_NAMES, decode, encode, unit_length
+from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.geo.grid import Grid, Window
 from undermap.sources.rasters import RasterSource
 
 LAND = Landscape()
 GRID = Grid(UTM, ORIGIN, 60, 80)
-EXPECTED = decode(LAND.codes).reshape(64, -1).T
+EXPECTED = EMBEDDING.decode(LAND.codes).reshape(64, -1).T
 
 
 def test_every_code_survives_decoding():
     codes = np.arange(-128, 128).astype(np.int8)
-    assert np.array_equal(encode(decode(codes)), codes)
+    assert np.array_equal(EMBEDDING.encode(EMBEDDING.decode(codes)), codes)
 
 
 @given(st.floats(-0.99, 0.99))
 def test_a_value_is_coded_to_within_half_a_step(value):
-    assert abs(decode(encode(np.array([value])))[0] - value) <= np.sqrt(abs(value)) / 127.5 + 2e-5
+    assert abs(EMBEDDING.decode(EMBEDDING.encode(np.array([value])))[0] - value) <= np.sqrt(abs(value)) / 127.5 + 2e-5
 
 
 def test_the_published_pixel_of_an_official_bottom_up_tile(data):
@@ -43,7 +43,7 @@ def test_real_coded_and_decoded_files_agree(data):
 def _reordered(path):
     write_raster(path, LAND.codes[::-1], nodata=-128)
     with rasterio.open(path, "r+") as file:
-        file.descriptions = DIMENSION_NAMES[::-1]
+        file.descriptions = EMBEDDING.bands[::-1]
     return path
 
 
@@ -57,9 +57,11 @@ def _folder(path):
 FORMS = {
     "coded": LAND.write,
     "bottom-up": lambda path: write_raster(path, LAND.codes[:, ::-1], ORIGIN @ Affine(1, 0, 0, 0, -1, 60)),
-    "float": lambda path: write_raster(path, decode(LAND.codes)),
-    "zeros for nodata": lambda path: write_raster(path, np.nan_to_num(decode(LAND.codes)).astype(np.float64)),
-    "-9999 for nodata": lambda path: write_raster(path, np.nan_to_num(decode(LAND.codes), nan=-9999), nodata=-9999),
+    "float": lambda path: write_raster(path, EMBEDDING.decode(LAND.codes)),
+    "zeros for nodata": lambda path: write_raster(path, np.nan_to_num(EMBEDDING.decode(LAND.codes)).astype(np.float64)),
+    "-9999 for nodata": lambda path: write_raster(
+        path, np.nan_to_num(EMBEDDING.decode(LAND.codes), nan=-9999), nodata=-9999
+    ),
     "codes as int16": lambda path: write_raster(path, LAND.codes.astype(np.int16)),
     "bands reordered": _reordered,
     "folder": _folder,
@@ -80,7 +82,7 @@ def test_a_scale_is_the_area_weighted_mean_at_unit_length(form, tmp_path):
     source = RasterSource(FORMS[form](tmp_path / "embeddings.tif"), "embeddings", 40)
     weights = np.outer(*[[0.5, 1, 1, 1, 0.5]] * 2)
     for row, column in [(30, 33), (5, 5)]:
-        pixels = np.nan_to_num(decode(LAND.codes)[:, row - 2 : row + 3, column - 2 : column + 3])
+        pixels = np.nan_to_num(EMBEDDING.decode(LAND.codes)[:, row - 2 : row + 3, column - 2 : column + 3])
         found = source.at_points(*GRID.part(Window(row, column, 1, 1)).centres(), None)
         np.testing.assert_allclose(found[0], unit_length((pixels * weights).sum(axis=(1, 2))), atol=5e-4)
 
@@ -114,7 +116,7 @@ def _cut_short(path):
         (lambda path: path.write_text("no raster"), "cannot be read"),
         (lambda path: write_raster(path, LAND.codes[:3]), "has 3 bands"),
         (lambda path: write_raster(path, LAND.codes, crs=None), "coordinate system"),
-        (lambda path: write_raster(path, decode(LAND.codes) * 10_000), "neither embeddings"),
+        (lambda path: write_raster(path, EMBEDDING.decode(LAND.codes) * 10_000), "neither embeddings"),
         (_cut_short, "damaged"),
     ],
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from undermap.core.embedding import decode
+from undermap.core.embedding import EMBEDDING
 from undermap.sources import squares
 
 
@@ -16,7 +16,7 @@ def test_interpreted_and_compiled_sums_are_the_same_and_weigh_by_area(coded, mon
     for allowance in (np.inf, 0):
         monkeypatch.setattr(squares, "_pixels_to_interpret", allowance)
         sums, areas = np.zeros((200, 5)), np.zeros(200)
-        squares.add_squares(codes if coded else decode(codes), *centres, *halves, sums, areas)
+        squares.add_squares(codes if coded else EMBEDDING.decode(codes), *centres, *halves, sums, areas)
         results.append(sums.tobytes() + areas.tobytes())
     assert results[0] == results[1]
 
@@ -24,5 +24,5 @@ def test_interpreted_and_compiled_sums_are_the_same_and_weigh_by_area(coded, mon
         np.diff(np.arange(cells + 1.0).clip((centre - half)[:, None], (centre + half)[:, None]))
         for cells, centre, half in zip((8, 9), centres, halves, strict=True)
     )
-    assert_allclose(sums, np.einsum("sr,sc,brc->sb", tall, wide, np.nan_to_num(decode(codes))), atol=1e-12)
+    assert_allclose(sums, np.einsum("sr,sc,brc->sb", tall, wide, np.nan_to_num(EMBEDDING.decode(codes))), atol=1e-12)
     assert_allclose(areas, np.einsum("sr,sc,rc->s", tall, wide, codes[0] != -128), atol=1e-12)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import undermap
 from tests.worlds import read_layers
 from undermap.core.errors import InputError
+from undermap.features.predictors import Predictors
 from undermap.mapping.temperature import first_crossing, gradient_depth
-from undermap.model.predictors import Predictors
 
 
 def share_within(layers, truth):

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 import undermap
 from tests.worlds import read_layers
-from undermap.analysis.temperature_paper import experiment
-from undermap.analysis.temperature_paper.dimensions import components
-from undermap.analysis.temperature_paper.grid import paper_grid
-from undermap.api.inputs import INPUT_OPTIONS, open_inputs
+from undermap.commands.inputs import INPUT_OPTIONS, open_inputs
 from undermap.core.errors import InputError
 from undermap.core.options import Options
+from undermap.studies.temperature_paper import experiment
+from undermap.studies.temperature_paper.dimensions import components
+from undermap.studies.temperature_paper.grid import paper_grid
 
 
 @pytest.fixture(scope="module")

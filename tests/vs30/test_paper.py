@@ -8,9 +8,9 @@ from sklearn.model_selection import KFold, cross_val_score, train_test_split
 
 import undermap
 from undermap import InputError
-from undermap.analysis.compare import vs30_paper
 from undermap.learners import regressor_class
 from undermap.sources.rasters import RasterSource
+from undermap.studies.compare import vs30_paper
 
 # The paper's search with a fortieth of the trees.
 SMALL = replace(

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from pyproj import CRS, Transformer
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Floats, Ints
 
 WGS84 = "EPSG:4326"
 EARTH_RADIUS = 6_371_008.8
@@ -63,3 +63,9 @@ def reproject(x: Floats, y: Floats, source: str, target: str) -> tuple[Floats, F
     padded_x, padded_y = np.append(x, [0.0, 0.0]), np.append(y, [0.0, 0.0])
     new_x, new_y = _transformer(source, target).transform(padded_x, padded_y, inplace=True)
     return new_x[:-2].reshape(np.shape(x)), new_y[:-2].reshape(np.shape(y))
+
+
+def place_numbers(xyz: Floats) -> Ints:
+    """The same number for rows at the same position, to a decimetre."""
+    rounded = np.ascontiguousarray(np.rint(xyz * 10).astype(np.int32))
+    return np.unique(rounded.view("V12").ravel(), return_inverse=True)[1]

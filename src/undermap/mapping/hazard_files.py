@@ -12,7 +12,7 @@ from affine import Affine
 from scipy.io import netcdf_file
 
 from undermap.core.arrays import Floats
-from undermap.core.embedding import ATTRIBUTION
+from undermap.core.embedding import EMBEDDING
 from undermap.geo.globe import WGS84, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.properties.vs30 import CAUTION, WATER, z1pt0_metres, z2pt5_kilometres
@@ -61,7 +61,7 @@ def write_shakemap_grid(vs30_map: Path, path: Path) -> float:
         vs30, grid = source.read(1), Grid.of(source)
         empty = vs30 == source.nodata
     vs30[empty] = WATER
-    remarks = {"remark": f"{CAUTION} Cells with no prediction hold {WATER:g} m/s.", "source": ATTRIBUTION}
+    remarks = {"remark": f"{CAUTION} Cells with no prediction hold {WATER:g} m/s.", "source": EMBEDDING.attribution}
     if path.suffix.lower() in (".tif", ".tiff"):
         shape = {"height": grid.height, "width": grid.width, "count": 1, "dtype": "float32"}
         with rasterio.open(path, "w", "COG", crs=WGS84, transform=grid.transform, **shape) as file:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from undermap.core.errors import InputError
+from undermap.features.predictors import Predictors
+from undermap.features.scales import resolution_for
 from undermap.geo.globe import EARTH_RADIUS, parse_crs, same_crs, wrap_longitude
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
-from undermap.model.predictors import Predictors
-from undermap.model.scales import resolution_for
 from undermap.sources.raster_file import RasterFile
 
 _TILE = 512

@@ -8,8 +8,8 @@ import numpy as np
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.core.options import as_numbers
+from undermap.features.predictors import Values
 from undermap.model.model import Model
-from undermap.model.predictors import Values
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from undermap.core.arrays import Floats
+from undermap.features.predictors import Values
 from undermap.mapping.products import Layers, MapFile
 from undermap.model.model import Model, Prediction
-from undermap.model.predictors import Values
 from undermap.properties.vs30 import CAUTION, Classification
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.core.options import as_numbers
+from undermap.features.predictors import Values
 from undermap.mapping.products import Layers, MapFile
 from undermap.model.model import Model
-from undermap.model.predictors import Values
 
 DEEPEST_SOUGHT = 15_000.0  # metres
 # Over fewer metres, doubt about the surface temperature would swamp a gradient.

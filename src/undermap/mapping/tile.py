@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from undermap.core.arrays import Floats
+from undermap.features.predictors import Predictors, Values
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
 from undermap.mapping.products import Product
 from undermap.model.model import Model
-from undermap.model.predictors import Predictors, Values
 
 # Enough to keep the compiled loops busy, and few enough to stay in the processor's cache.
 _CELLS_AT_ONCE = 32_768

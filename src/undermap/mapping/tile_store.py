@@ -11,7 +11,7 @@ import numpy as np
 from rasterio.io import MemoryFile
 
 from undermap.core.arrays import Floats
-from undermap.core.files import file_stamps
+from undermap.core.outputs import file_stamps
 from undermap.core.progress import notice
 from undermap.geo.grid import Window
 from undermap.mapping.products import MapFile

@@ -13,7 +13,7 @@ from rasterio.errors import RasterioError
 
 from undermap import __version__
 from undermap.core.arrays import Floats
-from undermap.core.embedding import ATTRIBUTION
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.progress import notice, progress
 from undermap.core.running import in_parallel, thread_count
@@ -102,7 +102,7 @@ def _tags(job: MapJob) -> dict[str, str]:
         "embedding_year": recipe.year,
         "embedding_scale_m": "+".join(f"{scale:g}" for scale in recipe.scales),
         "simulated": "yes: not a real place" if model.metrics.get("simulated") else None,
-        "attribution": ATTRIBUTION,
+        "attribution": EMBEDDING.attribution,
         "software": f"undermap {__version__}",
     }
     return {key: str(value) for key, value in tags.items() if value}

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Flags, State
+from undermap.features.encoding import Encoding
+from undermap.features.overlay import Attached
 from undermap.geo.globe import to_xyz
 from undermap.geo.region import Region
-from undermap.model.attaching import Attached
-from undermap.model.encoding import Encoding
-from undermap.model.estimator import Method, Training, fit_estimator
+from undermap.learners.estimator import Method, Training, fit_estimator
+from undermap.learners.target import check_transform
 from undermap.model.model import Model, Quantity
-from undermap.model.target import check_transform
 from undermap.model.validating import Validation, claims, is_beyond_validation, score_held_out, validate, with_baselines
-from undermap.samples.samples import Samples
+from undermap.tables.samples import Samples
 from undermap.validation.scores import log_scores, scores
 
 

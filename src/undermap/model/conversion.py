@@ -3,18 +3,18 @@
 from typing import Any
 
 from undermap.core.arrays import State
+from undermap.features.encoding import Encoding
+from undermap.features.recipe import Recipe
+from undermap.features.sites import Sites
 from undermap.learners import regressor_class
+from undermap.learners.estimator import Estimator, Method, Training
 from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.expansion import Expansion
 from undermap.learners.kriging.local import LocalField
 from undermap.learners.kriging.metric import Metric
 from undermap.learners.kriging.process import Process
-from undermap.learners.sites import Sites
-from undermap.model.encoding import Encoding
-from undermap.model.estimator import Estimator, Method, Training
+from undermap.learners.target import TargetScale
 from undermap.model.model import Model, Quantity, Trust
-from undermap.model.recipe import Recipe
-from undermap.model.target import TargetScale
 from undermap.validation.applicability import Applicability
 from undermap.validation.intervals import Calibration, Spread
 lazy from undermap.learners.forest.trees import Trees

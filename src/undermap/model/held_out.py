@@ -8,10 +8,10 @@ import numpy as np
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.running import in_parallel
 from undermap.core.sharing import shared_property
-from undermap.learners.sites import Sites
-from undermap.model.encoding import surface_features
-from undermap.model.estimator import Method, Training, fit_estimator
-from undermap.model.target import TargetScale
+from undermap.features.encoding import surface_features
+from undermap.features.sites import Sites
+from undermap.learners.estimator import Method, Training, fit_estimator
+from undermap.learners.target import TargetScale
 from undermap.validation.applicability import held_out_distances, reference_rows
 from undermap.validation.folds import distance_to_other_folds
 from undermap.validation.intervals import Calibration, Situation, Trial, calibrate, conformal_bounds

@@ -7,13 +7,13 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.sharing import shared_property
+from undermap.features.encoding import Encoding, surface_features
+from undermap.features.predictors import UNSEEN_CLASS, Values
+from undermap.features.recipe import Recipe
+from undermap.features.sites import Sites
 from undermap.geo.globe import arc_length, to_lonlat
+from undermap.learners.estimator import Estimator, Method, Training
 from undermap.learners.kriging.feature_sums import nearest_sample
-from undermap.learners.sites import Sites
-from undermap.model.encoding import Encoding, surface_features
-from undermap.model.estimator import Estimator, Method, Training
-from undermap.model.predictors import UNSEEN_CLASS, Values
-from undermap.model.recipe import Recipe
 from undermap.properties.presets import preset_for
 from undermap.validation.applicability import Applicability, DepthSupport
 from undermap.validation.intervals import Calibration, Situation

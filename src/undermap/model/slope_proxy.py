@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Floats
+from undermap.features.predictors import Predictors
 from undermap.model.building import Built
-from undermap.model.predictors import Predictors
 from undermap.properties.vs30 import PROXY_CELL_METRES, PROXY_SLOPES, vs30_from_slope
-from undermap.samples.samples import Samples
 from undermap.sources.terrain.source import Terrain
+from undermap.tables.samples import Samples
 from undermap.validation.scores import log_scores, scores
 
 _FEWEST_ROWS = 10

@@ -20,7 +20,7 @@ import numpy as np
 from undermap import __version__
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
-from undermap.core.files import atomic_path
+from undermap.core.outputs import atomic_path
 from undermap.model.consistency import check_consistent
 from undermap.model.conversion import entries_of, model_from
 from undermap.model.entries import DamageError, Reader, require

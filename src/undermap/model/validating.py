@@ -7,10 +7,10 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, State
 from undermap.core.progress import notice
+from undermap.features.encoding import surface_features
 from undermap.geo.globe import arc_length, to_xyz
 from undermap.geo.region import Region
-from undermap.model.encoding import surface_features
-from undermap.model.estimator import Method, Training
+from undermap.learners.estimator import Method, Training
 from undermap.model.held_out import HeldOut, hold_out, trend_only
 from undermap.model.model import Model, Trust
 from undermap.validation.applicability import Applicability, DepthSupport

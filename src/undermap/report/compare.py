@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from undermap.analysis.compare.contest import Contest
-from undermap.analysis.compare.features import POSITION
-from undermap.analysis.compare.scoring import REFERENCE
-from undermap.analysis.compare.study import Study
 from undermap.report.diagnostics import observed_against_predicted
 from undermap.report.numbers import amount, number
 from undermap.report.page import COLOURS, Picture, commonest_reasons, literal, new_figure, write_page
 from undermap.sources.covariates import credits_of
+from undermap.studies.compare.contest import Contest
+from undermap.studies.compare.features import POSITION
+from undermap.studies.compare.scoring import REFERENCE
+from undermap.studies.compare.study import Study
 
 HEADINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "rmse_log": "RMSE of log10", "r2_log": "R² of log10"}
 SCHEME_MEANINGS = {

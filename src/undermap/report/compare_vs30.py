@@ -6,9 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from undermap.analysis.compare.scoring import METRICS, REFERENCE
-from undermap.analysis.compare.study import Study
-from undermap.analysis.compare.vs30_paper import SPLIT, TECTONIC_BOUNDARY, YEAR, PaperRun
 from undermap.mapping.writing import Preview
 from undermap.properties.vs30 import CAUTION
 from undermap.report.compare import (
@@ -25,6 +22,9 @@ from undermap.report.diagnostics import observed_against_predicted
 from undermap.report.maps import grid_around, sample_map
 from undermap.report.page import COLOURS, Picture, new_figure
 from undermap.report.vs30 import site_class_picture
+from undermap.studies.compare.scoring import METRICS, REFERENCE
+from undermap.studies.compare.study import Study
+from undermap.studies.compare.vs30_paper import SPLIT, TECTONIC_BOUNDARY, YEAR, PaperRun
 
 _LABEL = "Vs30 (m/s)"
 _KEYS = ["features", "learner", "area"]

@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from undermap.analysis.explain.cards import STRONG
-from undermap.analysis.explain.findings import findings
-from undermap.analysis.explain.groups import POOLED
-from undermap.analysis.explain.importance import CLUSTER_CORRELATION
-from undermap.analysis.explain.study import TABLES, Study
 from undermap.report import explain_figures as draw
 from undermap.report.page import write_page
-from undermap.samples.samples import Samples
+from undermap.studies.explain.cards import STRONG
+from undermap.studies.explain.findings import findings
+from undermap.studies.explain.groups import POOLED
+from undermap.studies.explain.importance import CLUSTER_CORRELATION
+from undermap.studies.explain.study import TABLES, Study
+from undermap.tables.samples import Samples
 
 type Tables = dict[str, pd.DataFrame]
 

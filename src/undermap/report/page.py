@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from undermap import __version__
-from undermap.core.embedding import ATTRIBUTION
+from undermap.core.embedding import EMBEDDING
 from undermap.report.numbers import number
 
 # The Okabe-Ito colours, which stay apart under colour blindness.
@@ -65,5 +65,5 @@ def write_page(path: Path, template: str, **context: Any) -> None:
     )
     environment.filters |= {"number": number, "data_uri": _data_uri, "percent": lambda share: f"{share:.0%}"}
     versions = {"undermap": __version__} | {library: version(library) for library in _LIBRARIES}
-    page = environment.get_template(template).render(attribution=ATTRIBUTION, versions=versions, **context)
+    page = environment.get_template(template).render(attribution=EMBEDDING.attribution, versions=versions, **context)
     path.write_text(page, encoding="utf-8")

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from undermap.core.arrays import Floats, Ints
+from undermap.features.predictors import Values
+from undermap.geo.globe import place_numbers
 from undermap.mapping.writing import Preview
 from undermap.model.building import Built
 from undermap.model.model import Model
-from undermap.model.predictors import Values
 from undermap.report import maps
 from undermap.report.page import COLOURS, Picture, Section, new_figure
-from undermap.validation.folds import place_numbers
 
 _PROFILE_STEPS = 60
 _MOST_BANDS, _ROWS_A_BAND = 8, 20

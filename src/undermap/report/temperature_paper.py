@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from undermap.analysis.temperature_paper.experiment import BLOCKS, LITERAL, SPLIT, WITH, WITHOUT
-from undermap.analysis.temperature_paper.findings import Findings
-from undermap.analysis.temperature_paper.grid import DEPTHS, MAP_NAMES, GridMaps
 from undermap.core.arrays import Floats
 from undermap.geo.grid import Grid
 from undermap.report import diagnostics, maps
 from undermap.report.numbers import distance, number
 from undermap.report.page import COLOURS, Picture, commonest_reasons, new_figure, write_page
+from undermap.studies.temperature_paper.experiment import BLOCKS, LITERAL, SPLIT, WITH, WITHOUT
+from undermap.studies.temperature_paper.findings import Findings
+from undermap.studies.temperature_paper.grid import DEPTHS, MAP_NAMES, GridMaps
 
 _LABEL = "temperature (°C)"
 _MOST_RANKED = 20

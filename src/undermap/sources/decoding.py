@@ -4,14 +4,14 @@ import numba
 import numpy as np
 
 from undermap.core.arrays import Array, Floats
-from undermap.core.embedding import VALUE_OF_BYTE
+from undermap.core.embedding import EMBEDDING
 
 
 def decode_tile(codes: Array) -> Floats:
     """Like ``core.embedding.decode``, and several times as fast."""
     # NumPy asks the system for large pages, which Numba's allocator does not.
     values = np.empty(codes.shape, dtype=np.float32)
-    _look_up(codes.view(np.uint8).ravel(), VALUE_OF_BYTE, values.ravel())
+    _look_up(codes.view(np.uint8).ravel(), EMBEDDING.value_of_byte, values.ravel())
     return values
 
 

@@ -16,7 +16,7 @@ lazy from google.auth.exceptions import GoogleAuthError
 
 from undermap.core.arrays import Floats, Ints, State
 from undermap.core.cache import disk_cache
-from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, decode
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError, ServiceError, import_extra
 from undermap.core.running import in_parallel
 from undermap.geo.grid import Grid, Window
@@ -101,7 +101,7 @@ def check_earth_engine() -> str:
     grid = _lattice(known_pixel.EPSG, level_metres(0))
     cells = np.array(grid.to_cells(np.array([known_pixel.LON]), np.array([known_pixel.LAT])), int)
     values = np.frombuffer(_asked(lambda ee: _ask_cells(ee, known_pixel.YEAR, grid, cells)), np.float32)
-    expected = decode(np.array(known_pixel.CODES, np.int8))
+    expected = EMBEDDING.decode(np.array(known_pixel.CODES, np.int8))
     if not np.allclose(values[: len(expected)], expected, atol=1e-6):
         raise ServiceError(
             f"The known pixel starts {values[: len(expected)]}, not {expected}. Use the archive instead."
@@ -137,7 +137,7 @@ def _bytes_of(grid: Grid, parts: list[_Part]) -> int:
     if disk_cache().has(_key(_subject(grid, parts))):
         return 0
     if parts[0].is_dense:
-        return 4 * DIMENSIONS * parts[0].window.height * parts[0].window.width
+        return 4 * EMBEDDING.width * parts[0].window.height * parts[0].window.width
     return _JSON_BYTES_A_PIXEL * sum(part.cells.shape[1] for part in parts)
 
 
@@ -145,13 +145,13 @@ def _shares(grid: Grid, parts: list[_Part]) -> Iterator[Share]:
     first, year = parts[0], parts[0].boxes.year
     if first.is_dense:
         reply = _kept(_subject(grid, parts), lambda ee: _ask_window(ee, year, grid.part(first.window)))
-        pixels = np.frombuffer(reply, np.float32).reshape(first.window.height, first.window.width, DIMENSIONS)
+        pixels = np.frombuffer(reply, np.float32).reshape(first.window.height, first.window.width, EMBEDDING.width)
         yield first.boxes.share(grid, first.window, np.moveaxis(pixels, -1, 0))
         return
     reply = _kept(_subject(grid, parts), lambda ee: _ask_cells(ee, year, grid, np.hstack([p.cells for p in parts])))
-    values = np.frombuffer(reply, np.float32).reshape(-1, DIMENSIONS)
+    values = np.frombuffer(reply, np.float32).reshape(-1, EMBEDDING.width)
     for boxes, window, (rows, columns) in parts:
-        pixels = np.zeros((window.height, window.width, DIMENSIONS), np.float32)
+        pixels = np.zeros((window.height, window.width, EMBEDDING.width), np.float32)
         pixels[rows - window.row, columns - window.column], values = values[: len(rows)], values[len(rows) :]
         yield boxes.share(grid, window, np.moveaxis(pixels, -1, 0))
 
@@ -161,7 +161,7 @@ def _layer(ee: Any, year: int, grid: Grid) -> Any:
     zone = ee.Filter.eq("UTM_ZONE", f"{epsg % 100}{'S' if equator_of(epsg) else 'N'}")
     images = ee.ImageCollection(COLLECTION).filterDate(f"{year}-01-01", f"{year + 1}-01-01").filter(zone)
     # A mosaic of no images has no bands, which is an error to sample.
-    blank = ee.Image.constant([0] * DIMENSIONS).rename(list(DIMENSION_NAMES)).selfMask()
+    blank = ee.Image.constant([0] * EMBEDDING.width).rename(list(EMBEDDING.bands)).selfMask()
     return ee.Image(ee.Algorithms.If(images.size(), images.mosaic(), blank))
 
 
@@ -178,9 +178,9 @@ def _ask_cells(ee: Any, year: int, grid: Grid, cells: Ints) -> bytes:
     )
     reply = ee.data.computeFeatures({"expression": sampled, "fileFormat": "PANDAS_DATAFRAME"})
     # Masked points are left out without a word, so the reply is joined by row and never by position.
-    values = np.full((len(points), DIMENSIONS), np.nan, np.float32)
+    values = np.full((len(points), EMBEDDING.width), np.nan, np.float32)
     if len(reply):
-        values[reply["row"].to_numpy(int)] = reply[list(DIMENSION_NAMES)].to_numpy()
+        values[reply["row"].to_numpy(int)] = reply[list(EMBEDDING.bands)].to_numpy()
     return values.tobytes()
 
 
@@ -195,7 +195,7 @@ def _ask_window(ee: Any, year: int, window: Grid) -> bytes:
             "affineTransform": {"scaleX": t.a, "translateX": t.c, "scaleY": t.e, "translateY": t.f},
         },
     }
-    values = structured_to_unstructured(ee.data.computePixels(request)[list(DIMENSION_NAMES)], np.float32)
+    values = structured_to_unstructured(ee.data.computePixels(request)[list(EMBEDDING.bands)], np.float32)
     return np.where(values == _MASKED, np.float32("nan"), values).tobytes()
 
 

@@ -10,7 +10,7 @@ import rasterio
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from undermap.core.arrays import Array
-from undermap.core.embedding import DIMENSIONS, NODATA_CODE, decode
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.geo.globe import WGS84
 from undermap.geo.grid import Grid, Window
@@ -65,20 +65,20 @@ class RasterFile:
         if nodata:
             empty |= pixels[0] == nodata
         if pixels.dtype == np.int8:
-            pixels[:, empty] = NODATA_CODE
+            pixels[:, empty] = EMBEDDING.nodata_code
             return pixels
         values = pixels.astype(np.float32, copy=False)
         values[:, empty | ~np.isfinite(values[0])] = np.nan
         largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
         if not largest > 1.01:
             return values
-        codes = np.nan_to_num(values, nan=NODATA_CODE)
-        if codes.min() < NODATA_CODE or codes.max() > 127 or (codes != np.rint(codes)).any():
+        codes = np.nan_to_num(values, nan=EMBEDDING.nodata_code)
+        if codes.min() < EMBEDDING.nodata_code or codes.max() > 127 or (codes != np.rint(codes)).any():
             raise InputError(
                 f"{self.path} holds values as large as {largest:g}, so they are neither embeddings (-1 to 1) nor their "
                 "int8 codes. Export it without rescaling, and declare its nodata value."
             )
-        return decode(codes.astype(np.int8))
+        return EMBEDDING.decode(codes.astype(np.int8))
 
 
 def _crs_of(path: Path, file: rasterio.DatasetReader) -> str:
@@ -95,16 +95,16 @@ def _embedding_bands(path: Path, descriptions: tuple[str | None, ...]) -> tuple[
     named = {
         int(match[1]): band
         for band, text in enumerate(descriptions, 1)
-        if (match := re.fullmatch(r"A(\d\d)", text or "")) and int(match[1]) < DIMENSIONS
+        if (match := re.fullmatch(r"A(\d\d)", text or "")) and int(match[1]) < EMBEDDING.width
     }
-    if len(named) == DIMENSIONS:
-        return tuple(named[dimension] for dimension in range(DIMENSIONS))
-    if len(descriptions) != DIMENSIONS:
+    if len(named) == EMBEDDING.width:
+        return tuple(named[dimension] for dimension in range(EMBEDDING.width))
+    if len(descriptions) != EMBEDDING.width:
         raise InputError(
-            f"{path} has {len(descriptions)} bands, but embeddings have {DIMENSIONS} (A00 to A63). "
+            f"{path} has {len(descriptions)} bands, but embeddings have {EMBEDDING.width} (A00 to A63). "
             "Give other rasters to --covariates."
         )
-    return tuple(range(1, DIMENSIONS + 1))
+    return tuple(range(1, EMBEDDING.width + 1))
 
 
 def raster_paths(path: Path) -> list[Path]:

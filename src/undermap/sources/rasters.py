@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
-from undermap.core.embedding import DIMENSION_NAMES, decode, unit_length
+from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.core.running import in_parallel
 from undermap.geo.globe import METRES_PER_DEGREE, same_crs
 from undermap.geo.grid import Grid, Window
@@ -37,7 +37,7 @@ class RasterSource(Source):
         self.label = name or path.stem
         first = self.files[0]
         if content == "embeddings":
-            self.names = DIMENSION_NAMES
+            self.names = EMBEDDING.bands
         elif len(first.bands) == 1 or content == "classes":
             self.names = (self.label,)
         else:
@@ -149,7 +149,7 @@ def _take_pixels(file: RasterFile, values: Floats, points: Ints, lon: Floats, la
         window = Window(row.min(), column.min(), np.ptp(row) + 1, np.ptp(column) + 1)
         pixels = file.read(window, file.bands[: values.shape[1]])
         taken = pixels.reshape(len(pixels), -1).take((row - window.row) * window.width + column - window.column, axis=1)
-        values[points[chunk]] = decode(np.ascontiguousarray(taken.T)) if taken.dtype == np.int8 else taken.T
+        values[points[chunk]] = EMBEDDING.decode(np.ascontiguousarray(taken.T)) if taken.dtype == np.int8 else taken.T
 
     list(in_parallel(take, _by_chunk(file, rows, columns)))
 

@@ -9,7 +9,7 @@ import rasterio
 from affine import Affine
 
 from undermap.core.arrays import Floats
-from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, NODATA_CODE, encode, unit_length
+from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
 
@@ -29,7 +29,7 @@ def write_landscape(folder: Path, seed: int) -> Floats:
     parcels = np.kron(rng.normal(size=(3, _SIDE // _PARCEL, _SIDE // _PARCEL)), np.ones((_PARCEL, _PARCEL)))
     lake, woods = relief < np.quantile(relief, 0.025), (relief + 0.15 * texture) > np.quantile(relief, 0.91)
     seen = np.stack([relief, clay, 0.4 * texture, *(0.6 * parcels), 5.0 * woods], axis=-1)
-    signal = 6 * rng.normal(size=DIMENSIONS) + seen @ rng.normal(size=(seen.shape[-1], DIMENSIONS))
+    signal = 6 * rng.normal(size=EMBEDDING.width) + seen @ rng.normal(size=(seen.shape[-1], EMBEDDING.width))
     vectors = unit_length((signal + 0.5 * rng.standard_normal(signal.shape)).astype(np.float32))
     vectors[lake] = np.nan
     elevation = 320 + 14 * relief
@@ -37,7 +37,9 @@ def write_landscape(folder: Path, seed: int) -> Floats:
     carbon = np.exp(0.75 - 0.22 * relief + 0.16 * clay + 0.1 * parcels[0] + 0.12 * unseen + 0.5 * woods)
     vs30 = np.exp(5.85 + 0.2 * relief - 0.1 * clay + 0.08 * unseen)
 
-    _write_raster(folder / "embeddings.tif", np.moveaxis(encode(vectors), -1, 0), DIMENSION_NAMES, NODATA_CODE)
+    _write_raster(
+        folder / "embeddings.tif", np.moveaxis(EMBEDDING.encode(vectors), -1, 0), EMBEDDING.bands, EMBEDDING.nodata_code
+    )
     _write_raster(folder / "elevation.tif", elevation[None].astype(np.float32), ("elevation",), None)
     # Farmers sample their own land, so the samples are clustered and the woods have none.
     open_ground = np.argwhere(~lake & ~woods)

@@ -10,7 +10,7 @@ lazy from numba import njit
 lazy from numba.extending import overload
 
 from undermap.core.arrays import Array, Floats
-from undermap.core.embedding import VALUE_OF_BYTE
+from undermap.core.embedding import EMBEDDING
 
 # Starting Numba takes longer than interpreting this many pixels. The sums are the same to the bit either way.
 _pixels_to_interpret = 20_000.0
@@ -30,7 +30,7 @@ def add_squares(
     kernel, interleaved = _add_squares, np.moveaxis(pixels.view(np.uint8) if pixels.dtype == np.int8 else pixels, 0, -1)
     if _pixels_to_interpret < 0:
         kernel, interleaved = _compiled(), np.ascontiguousarray(interleaved)
-    kernel(interleaved, VALUE_OF_BYTE, rows, columns, half_heights, half_widths, sums, areas)
+    kernel(interleaved, EMBEDDING.value_of_byte, rows, columns, half_heights, half_widths, sums, areas)
 
 
 @cached({}, condition=threading.Condition())

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, groups
-from undermap.core.embedding import DIMENSION_NAMES, DIMENSIONS, NATIVE_METRES, NODATA_CODE, decode, encode, unit_length
+from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.core.errors import InputError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject
 from undermap.geo.grid import Grid, Window
@@ -70,11 +70,13 @@ class Boxes:
         top, bottom, left, right = self.on(grid)
         top, bottom, left, right = top - window.row, bottom - window.row, left - window.column, right - window.column
         if self.points:
-            picked = np.take(pixels.reshape(DIMENSIONS, -1), top.astype(int) * window.width + left.astype(int), axis=1)
-            codes = picked if picked.dtype == np.int8 else encode(picked)
-            return Share(self.ids, np.ascontiguousarray(codes.T), 1.0 * (codes[0] != NODATA_CODE))
+            picked = np.take(
+                pixels.reshape(EMBEDDING.width, -1), top.astype(int) * window.width + left.astype(int), axis=1
+            )
+            codes = picked if picked.dtype == np.int8 else EMBEDDING.encode(picked)
+            return Share(self.ids, np.ascontiguousarray(codes.T), 1.0 * (codes[0] != EMBEDDING.nodata_code))
 
-        sums, areas = np.zeros((len(top), DIMENSIONS)), np.zeros(len(top))
+        sums, areas = np.zeros((len(top), EMBEDDING.width)), np.zeros(len(top))
         add_squares(pixels, (top + bottom) / 2, (left + right) / 2, (bottom - top) / 2, (right - left) / 2, sums, areas)
         pixel_area = abs(grid.transform.determinant)
         return Share(self.ids, np.multiply(sums, pixel_area, dtype=np.float32), areas * pixel_area)
@@ -104,7 +106,9 @@ def equator_of(epsg: int) -> float:
 
 def level_metres(scale: float) -> float:
     """The pixel of the coarsest stored level that is no coarser than ``scale``."""
-    return min(NATIVE_METRES * 2 ** math.floor(math.log2(max(scale / NATIVE_METRES, 1))), FILE_METRES)
+    return min(
+        EMBEDDING.native_metres * 2 ** math.floor(math.log2(max(scale / EMBEDDING.native_metres, 1))), FILE_METRES
+    )
 
 
 def _boxes_at(year: int, epsg: int, ids: Ints, x: Floats, y: Floats, half: float) -> Boxes:
@@ -169,14 +173,14 @@ class Pieces:
 class ZonedSource(Source):
     """Embeddings at one scale: a place's own pixel at 10 m, else the unit-length mean over its square."""
 
-    names = DIMENSION_NAMES
+    names = EMBEDDING.bands
     remote = True
 
     def __init__(self, scale: float) -> None:
         if not 0 < scale <= LARGEST_SCALE:
             raise InputError(f"--scale must be between 10 and {LARGEST_SCALE:.0f} metres, not {scale:g}.")
         self.scale = float(scale)
-        self._half = self.scale / 2 if scale > NATIVE_METRES else 0.0
+        self._half = self.scale / 2 if scale > EMBEDDING.native_metres else 0.0
 
     @abstractmethod
     def _read(self, zones: list[Boxes], *, mapping: bool) -> Iterator[Share]:
@@ -219,7 +223,7 @@ class _Totals:
 
     def __init__(self, place_of_piece: Ints, places: int, *, points: bool) -> None:
         self._place, self._points = place_of_piece, points
-        self._sums: Array = np.zeros((places, DIMENSIONS), np.int8 if points else np.float32)
+        self._sums: Array = np.zeros((places, EMBEDDING.width), np.int8 if points else np.float32)
         self._areas = np.zeros(len(place_of_piece))
 
     def add(self, shares: Iterator[Share]) -> None:
@@ -240,8 +244,10 @@ class _Totals:
         return np.flatnonzero(self._areas == 0)
 
     def vectors(self) -> Floats:
-        self._sums[np.bincount(self._place, self._areas, len(self._sums)) == 0] = NODATA_CODE if self._points else 0
-        return decode(self._sums) if self._points else unit_length(self._sums)
+        self._sums[np.bincount(self._place, self._areas, len(self._sums)) == 0] = (
+            EMBEDDING.nodata_code if self._points else 0
+        )
+        return EMBEDDING.decode(self._sums) if self._points else unit_length(self._sums)
 
 
 @lru_cache(maxsize=64)
@@ -256,5 +262,5 @@ def _zone_holding(tile: Grid, half: float) -> int | None:
         return None
     west, south, east, north = tile.bounds
     lon, lat = reproject(np.array([west, west, east, east]), np.array([south, north, south, north]), tile.crs, WGS84)
-    corners = Pieces(lon, lat, np.zeros(4, int), half + NATIVE_METRES).in_own_zones()
+    corners = Pieces(lon, lat, np.zeros(4, int), half + EMBEDDING.native_metres).in_own_zones()
     return epsg if [(boxes.epsg, len(boxes.ids)) for boxes in corners] == [(epsg, 4)] else None

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist
 
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.sharing import lock_for, shared_property
-from undermap.validation.folds import place_numbers
+from undermap.geo.globe import place_numbers
 
 _ALL_ROWS = 6000
 _REFERENCE_ROWS = 3000

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from undermap.core.arrays import Array, Floats, Ints
 from undermap.core.errors import InputError, require_choice
 from undermap.core.running import in_parallel
-from undermap.geo.globe import arc_length
+from undermap.geo.globe import arc_length, place_numbers
 
 SCHEMES = ("matched", "random", "block", "group")
 FOLDS = 10
@@ -35,12 +35,6 @@ def make_folds(
     if scheme == "group" and groups is None:
         raise InputError("--cv group needs to know the groups. Name their column with --group.")
     return random_folds(xyz, groups=groups, seed=seed, n_folds=n_folds)
-
-
-def place_numbers(xyz: Floats) -> Ints:
-    """The same number for rows at the same position, to a decimetre."""
-    rounded = np.ascontiguousarray(np.rint(xyz * 10).astype(np.int32))
-    return np.unique(rounded.view("V12").ravel(), return_inverse=True)[1]
 
 
 def inseparable_units(xyz: Floats, groups: Array | None = None) -> Ints:

@@ -24,7 +24,7 @@ from tests.replicas.archive import Patch, build_archive, services
 from tests.replicas.server import Server
 from tests.worlds import UTM, Landscape, survey, write_raster
 from undermap.learners.kriging.process import fit_process
-from undermap.model.storage import FORMAT_VERSION
+from undermap.model.schema import FORMAT_VERSION
 from undermap.sources.earthengine import EarthEngineSource
 from undermap.sources.imagery.source import Imagery
 from undermap.sources.rasters import RasterSource

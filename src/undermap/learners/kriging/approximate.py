@@ -10,13 +10,13 @@ from scipy.linalg import cho_solve
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats
+from undermap.features.sites import Sites
 from undermap.learners.kriging import lapack
 from undermap.learners.kriging.covariance import NOISE_FLOOR, Covariance
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Expansion
 from undermap.learners.kriging.local import LocalField, earlier_neighbours
 from undermap.learners.kriging.outliers import outlier_limit
-from undermap.learners.sites import Sites
 
 _ROWS_AT_ONCE = 4096
 _IGNORED_NOISE = 1e8

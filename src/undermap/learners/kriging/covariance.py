@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from undermap.core.arrays import Floats
-from undermap.learners.sites import Sites
+from undermap.features.sites import Sites
 
 # The prior variance of the overall mean.
 MEAN_VARIANCE = 1.0

@@ -7,9 +7,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from undermap.core.arrays import Floats
+from undermap.features.sites import Sites
 from undermap.geo.globe import to_xyz
 from undermap.learners.kriging.process import EXACT_ROWS, fit_process
-from undermap.learners.sites import Sites
 
 
 class Kriging(RegressorMixin, BaseEstimator):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats
+from undermap.features.sites import Sites
 from undermap.learners.kriging import lapack
 from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
-from undermap.learners.sites import Sites
 
 _STRIP = 512
 

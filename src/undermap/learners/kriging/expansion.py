@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Floats
+from undermap.features.sites import Sites
 from undermap.learners.kriging.covariance import MEAN_VARIANCE, Covariance
 from undermap.learners.kriging.feature_sums import gaussian_sums
 from undermap.learners.kriging.ground_sums import exponential_sums
-from undermap.learners.sites import Sites
 
 
 class Evaluation(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from undermap.core.arrays import Floats
+from undermap.features.sites import Sites
 from undermap.geo.globe import EARTH_RADIUS
-from undermap.learners.sites import Sites
 
 # Few rows are predicted a little better from distances between the embeddings as they come, not standardised. Many
 # are not, and their maps are much faster if one matrix product gives the dissimilarity too.

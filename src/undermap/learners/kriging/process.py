@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats
+from undermap.features.sites import Sites
 from undermap.learners.kriging import approximate
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Evaluation, Expansion
@@ -13,7 +14,6 @@ from undermap.learners.kriging.local import LocalField
 from undermap.learners.kriging.metric import Metric, candidate_metrics
 from undermap.learners.kriging.outliers import outlier_limit
 from undermap.learners.kriging.tuning import tune, tuning_rows
-from undermap.learners.sites import Sites
 
 EXACT_ROWS = 6000
 _RETUNINGS = 3

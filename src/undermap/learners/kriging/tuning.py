@@ -13,9 +13,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from undermap.core.arrays import Floats, Ints
+from undermap.features.sites import Sites
 from undermap.learners.kriging import lapack
 from undermap.learners.kriging.covariance import MEAN_VARIANCE, NOISE_FLOOR, Covariance, decay
-from undermap.learners.sites import Sites
 
 TUNING_ROWS = 900
 _MOST_STEPS = 30

@@ -12,7 +12,7 @@ from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Array
 from undermap.core.cache import disk_cache
-from undermap.core.embedding import DIMENSIONS, NODATA_CODE
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError
 from undermap.core.running import in_parallel, thread_count
 from undermap.geo.grid import Window
@@ -74,8 +74,10 @@ class Block:
         """The codes in ``part`` of the level, by band, row and column."""
         with _large_blocks if self.is_large else nullcontext():
             if self.file.hosts.is_url and (kept := disk_cache().get(self.key)):
-                ends = np.cumsum([4 * DIMENSIONS, *np.frombuffer(kept, "<u4", DIMENSIONS)], dtype=int)
-                return self.unpack([memoryview(kept)[ends[band] : ends[band + 1]] for band in range(DIMENSIONS)], part)
+                ends = np.cumsum([4 * EMBEDDING.width, *np.frombuffer(kept, "<u4", EMBEDDING.width)], dtype=int)
+                return self.unpack(
+                    [memoryview(kept)[ends[band] : ends[band + 1]] for band in range(EMBEDDING.width)], part
+                )
             bands = self.file.hosts.first_to_answer(self._download)
             pixels = self.unpack(bands, part)
             if self.file.hosts.is_url:
@@ -95,7 +97,11 @@ class Block:
             pixels = np.empty((len(bands), part.height, part.width), np.int8)
             shape = (row + part.height, self.level.block_width)
             for band, packed in zip(pixels, bands, strict=True):
-                band[:] = self._first_rows(packed, shape)[row:, column : column + part.width] if packed else NODATA_CODE
+                band[:] = (
+                    self._first_rows(packed, shape)[row:, column : column + part.width]
+                    if packed
+                    else EMBEDDING.nodata_code
+                )
             return pixels
 
     def _first_rows(self, packed: memoryview, shape: tuple[int, int]) -> Array:

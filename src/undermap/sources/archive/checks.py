@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from undermap.core.embedding import NATIVE_METRES
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError
 from undermap.sources import known_pixel
 from undermap.sources.archive.blocks import Block, File
@@ -27,7 +27,7 @@ def check_files(variable: str) -> str:
     [boxes] = Pieces(*place, 0.0).in_own_zones()
     found = []
     for path, _ in index.files_under(boxes):
-        file = File(hosts, path, boxes.epsg, NATIVE_METRES)
+        file = File(hosts, path, boxes.epsg, EMBEDDING.native_metres)
         level = file.level()
         for window, _ in boxes.by_block(level.grid, level.block_height, level.block_width):
             bands = read_ranges(remote, path, level.spans(window)[: len(known_pixel.CODES)])

@@ -11,7 +11,7 @@ from affine import Affine
 from tifffile import COMPRESSION, PLANARCONFIG, PREDICTOR
 
 from undermap.core.arrays import Ints
-from undermap.core.embedding import DIMENSIONS
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.geo.grid import Grid, Window
 from undermap.sources.cog import open_header, transform_of
@@ -20,7 +20,7 @@ from undermap.sources.remote import Remote
 # The directories and block tables of an official file take about 90 kB.
 HEADER_BYTES = 1 << 17
 
-_CODING = (DIMENSIONS, np.int8, PLANARCONFIG.SEPARATE, COMPRESSION.ZSTD, PREDICTOR.NONE, True)
+_CODING = (EMBEDDING.width, np.int8, PLANARCONFIG.SEPARATE, COMPRESSION.ZSTD, PREDICTOR.NONE, True)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def read_level(remote: Remote, path: str, epsg: int, scale: float) -> Level:
             )
         height, width = chosen.imagelength, chosen.imagewidth
         transform @= Affine.scale(full.imagewidth / width, full.imagelength / height)
-        table = table.reshape(DIMENSIONS, math.ceil(height / chosen.tilelength), math.ceil(width / chosen.tilewidth), 2)
+        table = table.reshape(
+            EMBEDDING.width, math.ceil(height / chosen.tilelength), math.ceil(width / chosen.tilewidth), 2
+        )
     return Level(Grid(f"EPSG:{epsg}", transform, height, width), chosen.tilelength, chosen.tilewidth, table)
 
 

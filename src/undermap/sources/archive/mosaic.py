@@ -16,7 +16,7 @@ from zarr.storage import MemoryStore
 
 from undermap.core.arrays import Array, Floats, Ints, groups
 from undermap.core.cache import disk_cache
-from undermap.core.embedding import DIMENSIONS, NODATA_CODE
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError, UndermapError
 from undermap.core.running import in_parallel
 from undermap.sources.remote import NotFoundError, Remote
@@ -42,11 +42,11 @@ class Mosaic:
             raise NotFoundError(f"{remote.root} holds no mosaic.") from None
         except (ValueError, KeyError, TypeError) as error:
             raise ServiceError(f"{remote.root} is not a mosaic of embeddings: {error!r}.") from None
-        if layout != ("EPSG:4326", np.int8, NODATA_CODE, (len(self.years), DIMENSIONS)):
+        if layout != ("EPSG:4326", np.int8, EMBEDDING.nodata_code, (len(self.years), EMBEDDING.width)):
             raise ServiceError(f"{remote.root} is not a mosaic of int8 embeddings in degrees, but {layout}.")
 
     def codes_at(self, lon: Floats, lat: Floats, years: Ints, label: str | None = None) -> Array:
-        codes = np.full((len(lon), DIMENSIONS), NODATA_CODE, np.int8)
+        codes = np.full((len(lon), EMBEDDING.width), EMBEDDING.nodata_code, np.int8)
         chunks = list(self._by_chunk(lon, lat, years))
         replies = in_parallel(self._codes_in, [cells for _, cells in chunks], label, threads=_CHUNKS_AT_ONCE)
         for found, (places, _) in zip(replies, chunks, strict=True):
@@ -73,7 +73,7 @@ class Mosaic:
     def _codes_in(self, cells: Ints) -> Array:
         """The few pixels wanted are kept beside their chunk, which spares a repeated run from unpacking it."""
         if kept := disk_cache().get(self._key(cells)):
-            return np.frombuffer(kept, np.int8).reshape(-1, DIMENSIONS)
+            return np.frombuffer(kept, np.int8).reshape(-1, EMBEDDING.width)
         (layer, top, left), (_, bottom, right) = cells.min(axis=1).tolist(), cells.max(axis=1).tolist()
         try:
             window = self._array[layer, :, top : bottom + 1, left : right + 1]

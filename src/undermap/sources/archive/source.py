@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Flags, Floats, Ints, State
-from undermap.core.embedding import decode
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError
 from undermap.core.progress import notice
 from undermap.geo.globe import WGS84, reproject
@@ -120,7 +120,7 @@ class ArchiveSource(ZonedSource):
         """The files have the last word wherever the mosaic has nothing."""
         listed, _ = self._listed(lon, lat, years)
         values = np.full((len(lon), len(self.names)), np.nan, np.float32)
-        values[listed] = decode(mosaic.codes_at(lon[listed], lat[listed], years[listed], label))
+        values[listed] = EMBEDDING.decode(mosaic.codes_at(lon[listed], lat[listed], years[listed], label))
         if not (empty := np.isnan(values[:, 0])).all():
             self._routes.add("mosaic")
         values[empty] = super().at_points(lon[empty], lat[empty], years[empty])

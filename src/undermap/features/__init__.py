@@ -1,0 +1,1 @@
+"""Which predictors a model has, at what scale and year, as one matrix for points or a tile."""

@@ -1,0 +1,124 @@
+"""A learner together with the scale that it works on. Everything that is chosen from the target is chosen here."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.errors import InputError, require_choice
+from undermap.features.sites import Sites
+from undermap.geo.globe import place_numbers
+from undermap.learners import LEARNERS, Regressor, regressor_class
+from undermap.learners.kriging.expansion import Evaluation
+from undermap.learners.kriging.process import Process, ProcessFit, fit_process
+from undermap.learners.target import TRANSFORMS, TargetScale
+from undermap.properties.presets import Preset
+
+
+@dataclass(frozen=True)
+class MethodOptions:
+    learner: str = "kriging"
+    transform: str | None = None
+    cv: str = "matched"
+    level: float = 0.9
+
+
+@dataclass(frozen=True)
+class Method:
+    learner: str = "kriging"
+    transform: str = "auto"
+    cv: str = "matched"
+    level: float = 0.9
+    statistic: str = "mean"  # what ``prediction`` is
+    from_surface: bool = False
+    seed: int = 0
+    parameters: State = field(default_factory=dict)  # for the constructor of a learner other than kriging
+
+    def __post_init__(self) -> None:
+        require_choice("--learner", self.learner, LEARNERS)
+        require_choice("--transform", self.transform, TRANSFORMS)
+        check_level(self.level)
+
+    @classmethod
+    def of(cls, options: MethodOptions, preset: Preset, seed: int) -> Method:
+        transform, from_surface = options.transform or preset.transform, preset.name == "temperature"
+        return cls(
+            options.learner, transform, options.cv, float(options.level), preset.statistic, from_surface, int(seed)
+        )
+
+
+def check_level(level: float) -> None:
+    if not 0.5 <= level <= 0.999:
+        raise InputError(f"--level is a share from 0.5 to 0.999, such as 0.9, not {level:g}.")
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a model learns from."""
+
+    sites: Sites
+    y: Floats
+    errors: Floats | None = None
+    groups: Ints | None = None
+
+    def take(self, rows: Flags | Ints) -> Training:
+        errors, groups = (None if values is None else values[rows] for values in (self.errors, self.groups))
+        return Training(self.sites.take(rows), self.y[rows], errors, groups)  # type: ignore[arg-type]
+
+    def on_scale(self, target: TargetScale) -> tuple[Floats, Floats | None]:
+        """The measurements and their own errors, as a learner sees them."""
+        y = target.forward(self.y, self.sites)
+        return y, None if self.errors is None else target.forward(self.y + self.errors, self.sites) - y
+
+
+@dataclass(frozen=True)
+class Estimator:
+    target: TargetScale
+    learner: Process | Regressor
+
+    def evaluate(self, places: Sites) -> Evaluation:
+        """On the learner's scale."""
+        if isinstance(self.learner, Process):
+            found = self.learner.evaluate(places)
+        else:
+            found = Evaluation(np.asarray(self.learner.predict(places.features), dtype=np.float64))
+        return found._replace(mean=found.mean * self.target.learner_share(places))
+
+
+class EstimatorFit(NamedTuple):
+    estimator: Estimator
+    outliers: Flags
+    process_fit: ProcessFit | None
+
+    def predict(self, places: Sites) -> tuple[Floats, Floats | None]:
+        """On the learner's scale, at a few places: the mean, and the learner's own variance if it has one."""
+        if self.process_fit is None:
+            return self.estimator.evaluate(places).mean, None
+        mean, variance = self.process_fit.predict(places)
+        return mean * self.estimator.target.learner_share(places), variance
+
+
+def fit_estimator(training: Training, method: Method) -> EstimatorFit:
+    # A row pasted twice is no evidence that the measurement has no noise.
+    distinct, copy_of = distinct_rows(training)
+    training = training if len(distinct) == len(training.y) else training.take(distinct)
+    sites = training.sites
+    target = TargetScale.fit(training.y, sites, method.transform, from_surface=method.from_surface)
+    y, errors = training.on_scale(target)
+    if method.learner == "kriging":
+        fit = fit_process(sites, y, errors=errors, seed=method.seed)
+        return EstimatorFit(Estimator(target, fit.process), fit.outliers[copy_of], fit)
+    # Half of the variance is taken to be error that no measurement escapes.
+    weights = None if errors is None else 1 / (1 + 2 * errors**2)
+    regressor = regressor_class(method.learner)(random_state=method.seed, **method.parameters)
+    regressor.fit(sites.features, y, sample_weight=weights)
+    return EstimatorFit(Estimator(target, regressor), np.zeros(len(copy_of), dtype=bool), None)
+
+
+def distinct_rows(training: Training) -> tuple[Ints, Ints]:
+    """The first of each set of identical rows, in order, and which of those each row repeats."""
+    sites = training.sites
+    keys = np.column_stack([place_numbers(sites.xyz), training.y, sites.features.sum(axis=1, dtype=np.float64)])
+    _, first, copies = np.unique(keys.view("V24").ravel(), return_index=True, return_inverse=True)
+    return np.sort(first), np.argsort(np.argsort(first))[copies]

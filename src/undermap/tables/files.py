@@ -1,0 +1,185 @@
+"""Opening a table, whatever its format."""
+
+import datetime
+import gzip
+import os
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+lazy import geopandas
+lazy import pyogrio
+lazy from pyarrow.parquet import ParquetFile
+lazy from pyogrio.errors import DataLayerError, DataSourceError
+lazy from python_calamine import CalamineError, CalamineWorkbook
+
+from undermap.core.errors import InputError
+from undermap.tables.cells import as_text, marks_shown
+from undermap.tables.delimited import read_delimited
+from undermap.tables.limits import MAX_BYTES, MAX_ROWS, check_size
+from undermap.tables.names import distinct_names
+from undermap.tables.positions import coordinate_columns
+from undermap.tables.samples import Samples
+from undermap.tables.sheets import HEAD_ROWS, every_row, from_cells, header_row
+
+_TEXT = (".csv", ".tsv", ".txt")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_PARQUET = (".parquet", ".geoparquet", ".pq")
+_VECTORS = (".geojson", ".json", ".geojsonl", ".gpkg", ".shp", ".zip", ".fgb", ".kml", ".kmz", ".gpx", ".dbf")
+_RASTERS = (".tif", ".tiff", ".nc", ".grd", ".vrt")
+
+
+def open_table(source: Any, name: str = "the table") -> Samples:
+    """Every row of a file or a (Geo)DataFrame. ``book.xlsx:Sheet`` chooses a sheet or a layer."""
+    if isinstance(source, pd.DataFrame):
+        samples = _from_frame(name, source)
+    elif isinstance(source, str | os.PathLike):
+        samples = _from_file(*split_part(source))
+    else:
+        raise InputError(f"A table is a path or a DataFrame, not {type(source).__name__}.")
+    if samples.table.empty:
+        raise InputError(f"{samples.name} has no rows of data. Export it again.")
+    return samples
+
+
+def split_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file, and the sheet or layer named after a colon."""
+    path = Path(source).expanduser()
+    file, _, part = str(path).rpartition(":")
+    return (Path(file), part) if file and not path.exists() and Path(file).is_file() else (path, None)
+
+
+def _from_file(path: Path, part: str | None) -> Samples:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise InputError(f"There is no file {path}. Check its name and folder.")
+    if path.is_dir() or suffix in _RASTERS:
+        raise InputError(f"{path} is not a table. Give a CSV, Excel, Parquet or vector file.")
+    check_size(path.name, size=path.stat().st_size)
+    if path.is_file() and not path.stat().st_size:
+        raise InputError(f"{path} is empty. Export it again.")
+    with _unreadable(path, OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException):
+        if suffix in _WORKBOOKS:
+            return _from_workbook(path, part)
+        if suffix in _PARQUET:
+            return _from_parquet(path)
+        if suffix == ".zip" and (member := _text_member(path)):
+            return read_delimited(path.name, zipfile.Path(path, member).read_bytes())
+        if suffix in _VECTORS:
+            return _from_vector(path, part)
+        return read_delimited(path.name, _content(path))
+
+
+@contextmanager
+def _unreadable(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        cause = str(error).split(";")[0].rstrip(".")[:200]
+        raise InputError(
+            f"{path} cannot be read: {cause}. Check that it is whole and has the right extension."
+        ) from None
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    with gzip.open(path) as file:
+        content = b"".join(block for _ in range(MAX_BYTES // 2**24 + 1) if (block := file.read(2**24)))
+    check_size(path.name, size=len(content))
+    return content
+
+
+def _members(path: Path) -> list[str]:
+    """The files in a zip archive, once their unpacked size is known to be within the limit."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(f"{path.name}, unpacked,", size=sum(member.file_size for member in archive.infolist()))
+        return [name for name in archive.namelist() if not name.startswith("__MACOSX") and not name.endswith("/")]
+
+
+def _text_member(path: Path) -> str | None:
+    members = _members(path)
+    return members[0] if len(members) == 1 and members[0].lower().endswith(_TEXT) else None
+
+
+def _choose(path: Path, part: str | None, everything: list[str], likely: list[str], noun: str) -> str:
+    if part in everything:
+        return str(part)
+    if not everything:
+        raise InputError(f"{path} holds no table. Export it again.")
+    if part is None and len(likely or everything) == 1:
+        return (likely or everything)[0]
+    problem = f"has no {noun} {part!r}" if part else f"has several {noun}s that could hold the samples"
+    raise InputError(
+        f'{path} {problem}. Choose among {", ".join(everything)}, as in "{path.name}:{(likely or everything)[0]}".'
+    )
+
+
+def _from_workbook(path: Path, part: str | None) -> Samples:
+    if zipfile.is_zipfile(path):
+        _members(path)
+    with _unreadable(path, CalamineError), CalamineWorkbook.from_path(path) as book:
+        sheets = {
+            name: sheet
+            for name in book.sheet_names
+            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height
+        }
+        for sheet in sheets.values():
+            check_size(path.name, rows=sheet.total_height, columns=sheet.total_width)
+        heads = {
+            name: [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=HEAD_ROWS)]
+            for name, sheet in sheets.items()
+        }
+        headers = {name: header_row(head) for name, head in heads.items()}
+        likely = [name for name in sheets if coordinate_columns(heads[name][headers[name]])]
+        name = _choose(path, part, list(sheets), likely, "sheet")
+        header, *rows = sheets[name].to_python(skip_empty_area=False)[headers[name] :]
+    body = [pa.chunked_array([[_cell_text(row[i]) or None for row in rows]], pa.string()) for i in range(len(header))]
+    samples = from_cells(path.name, list(map(_cell_text, header)), body, headers[name] + 2, separator=None)
+    return samples.noting(f"Of the sheets in {path.name}, {name!r} was read.") if len(sheets) > 1 else samples
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
+
+
+def _from_parquet(path: Path) -> Samples:
+    with ParquetFile(path) as file:
+        check_size(path.name, rows=file.metadata.num_rows, columns=file.metadata.num_columns)
+        if b"geo" not in (file.metadata.metadata or {}):
+            return _from_frame(path.name, file.read().to_pandas())
+    return _from_frame(path.name, geopandas.read_parquet(path))
+
+
+def _from_vector(path: Path, part: str | None) -> Samples:
+    location = str(path.resolve())
+    if path.suffix.lower() == ".zip":
+        files = [name for name in _members(path) if name.lower().endswith((".shp", ".gpkg", ".geojson"))]
+        location, part = f"/vsizip/{{{location}}}/{_choose(path, part, files, [], 'file')}", None
+    with _unreadable(path, DataSourceError, DataLayerError, ValueError), warnings.catch_warnings(action="ignore"):
+        layers = dict(pyogrio.list_layers(location).tolist())
+        points = [name for name, kind in layers.items() if "Point" in (kind or "")]
+        layer = _choose(path, part, list(layers), ["waypoints"] if "waypoints" in layers else points, "layer")
+        frame = pyogrio.read_dataframe(location, layer=layer, max_features=MAX_ROWS + 1)
+    samples = _from_frame(path.name, frame)
+    return samples.noting(f"Of the layers in {path.name}, {layer!r} was read.") if len(layers) > 1 else samples
+
+
+def _from_frame(name: str, frame: pd.DataFrame) -> Samples:
+    check_size(name, rows=len(frame), columns=frame.shape[1])
+    named_index = any(level is not None and level not in frame.columns for level in frame.index.names)
+    table = frame.reset_index(drop=not named_index, allow_duplicates=True)
+    table.columns = distinct_names(table.columns)
+    head = [as_text(column).tolist() for _, column in table.head(30).items() if column.dtype.name != "geometry"]
+    marks = marks_shown([cell for column in head for cell in column])
+    return every_row(name, table, range(1, len(table) + 1), decimal_mark="," if marks == {","} else None)

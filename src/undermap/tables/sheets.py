@@ -1,0 +1,104 @@
+"""The table within a grid of cells, as in a CSV file or a worksheet: its header, its rows and its columns' types."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from undermap.tables.cells import BLANK, marks_shown, plain_numbers
+from undermap.tables.names import distinct_names
+from undermap.tables.positions import coordinate_columns
+from undermap.tables.samples import Samples
+
+HEAD_ROWS = 100  # the header is among these
+
+_NUMERIC = re.compile(r"[-−+<>]? ?[.,]?\d")
+_SURELY_MEASURED = r"^-\d|^0[.,]\d|[.,]\d{4}"
+_AS_A_NUMBER_PRINTS = r"^-?(0|[1-9]\d{0,14})([.,]\d+)?$"
+_TOTALS = re.compile(r"(grand |sub)?totals?|sum(me|a)?|mean|average|median|gesamt|mittelwert|moyenne", re.IGNORECASE)
+
+
+def header_row(rows: Sequence[Sequence[str]]) -> int:
+    """The row that names coordinates, else the first with nearly the most names."""
+    names = [{c for c in map(str.strip, row) if not _NUMERIC.match(c) and not BLANK.fullmatch(c)} for row in rows]
+    most = max(map(len, names))
+    full = [index for index, found in enumerate(names) if len(found) >= most / 2]
+    with_coordinates = (index for index in full if coordinate_columns(list(names[index])))
+    return next(with_coordinates, next(index for index in full if len(names[index]) >= 0.8 * most))
+
+
+def every_row(name: str, table: pd.DataFrame, line_numbers: Sequence[int], **known: object) -> Samples:
+    """Samples that keep each row of ``table`` and have no positions yet."""
+    nowhere = np.full(len(table), np.nan)
+    return Samples(name, table, line_numbers, np.arange(len(table)), nowhere, nowhere, **known)  # type: ignore[arg-type]
+
+
+def from_cells(
+    name: str, header: Sequence[str], body: list[pa.ChunkedArray], first_line: int, separator: str | None
+) -> Samples:
+    """Samples from the text under a header. ``body`` is emptied column by column, which halves the memory needed."""
+    names, filled = distinct_names(header), np.zeros(len(body[0]), bool)
+    for column in body:
+        if not filled.all():
+            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+    rows = np.flatnonzero(filled)
+    head = [[(cell or "").strip() for cell in column[: 2 * HEAD_ROWS].to_pylist()] for column in body]
+    units = _units_row(names, head, rows[rows < 2 * HEAD_ROWS])
+    if units:
+        filled[rows[0]], rows = False, rows[1:]
+    mark = _table_mark(marks_shown([cell for column in head for cell in column[:30]]), separator)
+    columns = {}
+    for given, column_name in zip(header, names, strict=True):
+        column = body.pop(0) if filled.all() else body.pop(0).filter(filled)
+        if given.strip() or pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
+            columns[column_name] = _typed(column, mark)
+    table = pd.DataFrame(columns, copy=False)
+    samples = every_row(name, table, (rows + first_line).tolist(), decimal_mark=mark, units_row=units)
+    return samples.without(_totals(table), "a row of totals")
+
+
+def _table_mark(shown: set[str], separator: str | None) -> str | None:
+    """Between semicolons or in a worksheet, points prove little: coordinates are pasted in from anywhere."""
+    if shown == {","} or (separator == ";" and "," in shown):
+        return ","
+    return "." if shown == {"."} and separator not in (";", None) else None
+
+
+def _units_row(names: list[str], head: list[list[str]], rows: np.ndarray) -> dict[str, str]:
+    """What the first row says, if it has words, and no number, above the columns of numbers."""
+    if len(rows) < 2 or any(_NUMERIC.match(column[rows[0]]) for column in head):
+        return {}
+    all_dashes = all(column[rows[0]] in ("", "-") for column in head)
+    return {
+        name: column[rows[0]]
+        for name, column in zip(names, head, strict=True)
+        if _NUMERIC.match(column[rows[1]]) and column[rows[0]] and (all_dashes or not BLANK.fullmatch(column[rows[0]]))
+    }
+
+
+def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
+    """Numbers where nothing is lost by that. Identifiers such as 007, 12E3, and 1.10 beside 1.1, stay text."""
+    values = plain_numbers(text, decimal_mark)
+    if values is not None and not pc.any(pc.match_substring_regex(text[:HEAD_ROWS], _SURELY_MEASURED)).as_py():
+        prints_alike = pc.all(pc.match_substring_regex(text, _AS_A_NUMBER_PRINTS)).as_py()
+        if not prints_alike or pc.count_distinct(text).as_py() != len(pd.unique(values[~np.isnan(values)])):
+            values = None
+    if values is None:
+        return text.to_pandas()
+    whole = (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all()
+    if whole and not pc.any(pc.match_substring(text, decimal_mark or ".")).as_py():
+        return pd.Series(values).astype("Int64" if text.null_count else "int64")
+    return pd.Series(values)
+
+
+def _totals(table: pd.DataFrame) -> np.ndarray:
+    """Rows at the foot that open with a word such as Total, which is found nowhere else in its column."""
+    totals = np.zeros(len(table), bool)
+    for row in range(max(len(table) - 3, 1), len(table)):
+        cells = table.iloc[row].dropna()
+        if len(cells) and _TOTALS.fullmatch(str(cells.iloc[0]).strip(" :")):
+            totals[row] = (table[cells.index[0]] == cells.iloc[0]).sum() == 1
+    return totals
