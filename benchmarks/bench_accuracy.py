@@ -12,11 +12,11 @@ from sklearn.ensemble import RandomForestRegressor
 
 from benchmarks.harness import Row
 from benchmarks.tasks import COUNTY_EMBEDDINGS, read_table, training_of, vs30_table
-from undermap.core.running import RunOptions, in_parallel, running
+from undermap.core.running import in_parallel, running
 from undermap.learners.estimator import Method
-from undermap.model.validating import validate, with_baselines
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region
+from undermap.validation.assessment import CrossValidation
 from undermap.validation.scores import scores
 
 SEEDS = range(1 if os.environ.get("QUICK") else 5)
@@ -45,7 +45,7 @@ def compare(table, target, raster=None):
     region = open_region(None, raster=raster, around=(table["lon"].to_numpy(), table["lat"].to_numpy()))
     found, forests = [], {}
     for seed in SEEDS:
-        validation = with_baselines(validate(training, Method(seed=seed), region), Method(seed=seed))
+        validation = CrossValidation.run(training, Method(seed=seed), region)
         folds = validation.held_out.folds
         if folds.tobytes() not in forests:
             forests[folds.tobytes()] = [forest_rmse(training, folds, settings) for settings in FORESTS]
@@ -62,7 +62,7 @@ def run():
     tasks["Vs30, county embeddings"] = (vs30_table(), "vs30", RasterSource(COUNTY_EMBEDDINGS, "embeddings"))
     ratios = []
     for name, task in tasks.items():
-        with running(RunOptions(quiet=True)):
+        with running(quiet=True):
             ours, plain, forest = compare(*task)
         ratios.append((ours / forest, plain / forest))
         yield Row(

@@ -21,7 +21,7 @@ from benchmarks.designs import coverage, latin_hypercube
 from benchmarks.harness import Row, run_undermap
 from benchmarks.tasks import clustered_draw, read_table, training_of
 from tests.studies.fields import covered, simulate
-from undermap.core.running import RunOptions, in_parallel, running
+from undermap.core.running import in_parallel, running
 from undermap.learners.estimator import Method, fit_estimator
 from undermap.studies.suggest.choosing import next_samples
 
@@ -124,7 +124,7 @@ def run():
     table, australia = read_table("conus_points_modelled_soil.csv"), read_table("australia_soc.csv")
     table = table.dropna(subset=list(TARGETS)).reset_index(drop=True)
     populations = {target: training_of(table, target) for target in TARGETS}
-    with running(RunOptions()), tempfile.TemporaryDirectory() as folder:
+    with running(), tempfile.TemporaryDirectory() as folder:
         yield from designs(table, populations)
         yield from new_region("US, modelled", table, populations, clustered=True)
         yield from new_region("Australia, measured", australia, {"soc": training_of(australia, "soc_percent")}, False)

@@ -23,9 +23,9 @@ from benchmarks.harness import DATA, Row, timed
 from benchmarks.rasters import TiledLandscape
 from undermap import Forest
 from undermap.core.embedding import EMBEDDING
-from undermap.core.running import RunOptions, running
+from undermap.core.running import running
 from undermap.learners.forest.growing import Training
-from undermap.studies.explain.forests import four_scores, run_forest
+from undermap.studies.explain.importance import four_scores, run_forest
 
 QUICK = bool(os.environ.get("QUICK"))
 SEEDS = 5 if QUICK else 20
@@ -42,7 +42,7 @@ write.table(t(found), arguments[2], row.names = FALSE, col.names = FALSE)
 
 
 def run():
-    with running(RunOptions(threads=1)):
+    with running(threads=1):
         yield from speed()
     yield from agreement()
 

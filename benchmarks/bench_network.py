@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import Row, peer_python
 from benchmarks.tasks import borehole_table, training_of
-from undermap.core.running import RunOptions, running, thread_count
+from undermap.core.running import running, thread_count
 from undermap.learners.network.estimator import forward
 from undermap.learners.network.training import BATCH_ROWS, epochs
 
@@ -31,7 +31,7 @@ def run():
         np.random.default_rng(0).permutation(len(y)), [int(0.8 * len(y)) // BATCH_ROWS * BATCH_ROWS]
     )
     arrays = (X[learnt], y[learnt], X[tested], y[tested])
-    with running(RunOptions()):
+    with running():
         ours = np.array([in_jax(*arrays, seed) for seed in range(SEEDS)])
     theirs = min((in_torch(arrays, threads) for threads in {1, thread_count()}), key=lambda runs: np.median(runs[:, 0]))
     mine, peer = (1000 * np.median(runs[:, 0]) for runs in (ours, theirs))

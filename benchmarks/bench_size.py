@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import Row, run_undermap
 from benchmarks.rasters import TiledLandscape
 from benchmarks.tasks import borehole_table, training_of
-from undermap.core.running import RunOptions, running
+from undermap.core.running import running
 from undermap.learners.kriging.process import fit_process
 
 SIZES = (5000, 20_000) if os.environ.get("QUICK") else (5000, 20_000, 50_000, 500_000)
@@ -23,7 +23,7 @@ SIZES = (5000, 20_000) if os.environ.get("QUICK") else (5000, 20_000, 50_000, 50
 def exact_and_approximate(training):
     order = np.random.default_rng(0).permutation(len(training.y))
     known, unknown = training.take(order[:5000]), training.take(order[5000:])
-    with running(RunOptions()):
+    with running():
         fits = (fit_process(known.sites, known.y, exact_rows=limit) for limit in (5000, 0))
         return [np.sqrt(np.mean((fit.process.evaluate(unknown.sites).mean - unknown.y) ** 2)) for fit in fits]
 

@@ -13,11 +13,11 @@ from xgboost import XGBRegressor
 from benchmarks.harness import Row
 from benchmarks.tasks import borehole_table, training_of
 from undermap import fit, predict
-from undermap.core.running import RunOptions, in_parallel, running
+from undermap.core.running import in_parallel, running
 from undermap.learners.estimator import Method
 from undermap.learners.network import Network
-from undermap.model.held_out import hold_out, trend_only
 from undermap.validation.folds import block_folds, random_folds
+from undermap.validation.held_out import hold_out, trend_only
 from undermap.validation.scores import scores
 
 QUICK = bool(os.environ.get("QUICK"))
@@ -33,7 +33,7 @@ def boosted():
 def run():
     table = borehole_table()
     table = table.sample(2000, random_state=0) if QUICK else table
-    with running(RunOptions(quiet=True)):
+    with running(quiet=True):
         training = training_of(table, "temperature_c", "depth_m")
         for name, make in (("Wells held out", random_folds), ("Blocks held out", block_folds)):
             yield from held_out_rows(name, table, training, make(training.sites.xyz, n_folds=FOLDS))
@@ -57,7 +57,7 @@ def held_out_rows(scheme, table, training, folds):
         "The paper's network": predicted_by(Network, features),
         "XGBoost": predicted_by(boosted, np.column_stack([features[:, :-1], placed])),
         "XGBoost without embeddings": predicted_by(boosted, placed),
-        "A line through depth": trend_only(training, folds),
+        "A line through depth": trend_only(y, training.sites.depth, folds),
     }
     for name, predicted in peers.items():
         theirs = scores(y, predicted)["rmse"]

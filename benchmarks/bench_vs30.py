@@ -21,18 +21,17 @@ import pandas as pd
 import undermap
 from benchmarks.harness import DATA, PYTHON_3_12, Cost, Row, peer_python, run_program, run_undermap, speed_row
 from benchmarks.tasks import COUNTY_EMBEDDINGS
-from undermap.commands.inputs import INPUT_OPTIONS, open_inputs
 from undermap.core.embedding import EMBEDDING
-from undermap.core.options import Options
-from undermap.core.running import RunOptions, running
-from undermap.learners.estimator import Method
-from undermap.model.held_out import hold_out
-from undermap.studies.compare import vs30_paper
-from undermap.studies.compare.study import CompareOptions, Study
+from undermap.core.running import running
+from undermap.features.selection import read_inputs
+from undermap.options import CompareOptions
+from undermap.properties.vs30 import Vs30, experiment
+from undermap.studies.compare.study import Comparison, for_the_table
+from undermap.validation.held_out import hold_out
 from undermap.validation.scores import log_scores
 
 QUICK, FULL = bool(os.environ.get("QUICK")), bool(os.environ.get("FULL"))
-SEARCH = replace(vs30_paper.SEARCH, n_candidates=1, n_seeds=1) if QUICK else vs30_paper.SEARCH
+SEARCH = replace(experiment.SEARCH, n_candidates=1, n_seeds=1) if QUICK else experiment.SEARCH
 STATIONS = DATA / "labels" / "usgs_vs30_2015.json"
 NATIONAL = {"property": "vs30", "embeddings": COUNTY_EMBEDDINGS, "dem": DATA / "terrain" / "conus_4km.tif"}
 # OpenQuake's reader needs all of its requirements but GDAL, which has no wheel.
@@ -51,7 +50,7 @@ print(len(sites), sites["vs30"].mean(), sites["vs30measured"].sum(), grid.getVal
 
 
 def run():
-    with tempfile.TemporaryDirectory() as name, running(RunOptions(quiet=True)):
+    with tempfile.TemporaryDirectory() as name, running(quiet=True):
         folder, study = Path(name), national_study()
         yield from protocol(folder, study)
         yield from states_held_out(folder, study)
@@ -59,15 +58,14 @@ def run():
 
 
 def national_study():
-    inputs = open_inputs(STATIONS, None, Options(NATIONAL, *INPUT_OPTIONS))
-    method, states = Method(transform="log", statistic="median"), f"{DATA / 'boundaries' / 'us_states.zip'}:NAME"
-    return Study.of(inputs.attach(), method, inputs.region, CompareOptions(), states)
+    options = CompareOptions(STATIONS, group=f"{DATA / 'boundaries' / 'us_states.zip'}:NAME", **NATIONAL)
+    return Comparison.of(read_inputs(for_the_table(options), Vs30()), options, Vs30())
 
 
 def protocol(folder, study):
     their_errors = {}
     if QUICK:
-        with patch.object(vs30_paper, "SEARCH", SEARCH):
+        with patch.object(experiment, "SEARCH", SEARCH):
             undermap.compare(STATIONS, out=folder, protocol="paper", quiet=True, **NATIONAL)
     else:
         options = [word for name, value in NATIONAL.items() for word in (f"--{name}", value)]
@@ -86,7 +84,7 @@ def protocol(folder, study):
 
 
 def plain_script(folder, study):
-    samples, attached = study.attached.samples, study.attached
+    samples, attached = study.overlay.samples, study.overlay
     table = pd.DataFrame(attached.embeddings, columns=EMBEDDING.bands).join(attached.covariate_table())
     table.assign(lon=samples.lon, vs30=samples.target).to_csv(folder / "plain.csv", index=False)
     script, share = Path(__file__).with_name("vs30_plain.py"), [] if FULL else [1, 1]

@@ -15,7 +15,7 @@ import undermap
 from tests.replicas.archive import services, standard_archive, standard_patches
 from tests.replicas.server import Server
 from tests.worlds import read_layers
-from undermap.cli.main import main
+from undermap.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,3 +1,3 @@
-from undermap.cli.main import main
+from undermap.cli import main
 
 main()

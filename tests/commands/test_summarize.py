@@ -13,11 +13,12 @@ import undermap
 from tests.replicas.archive import standard_patches
 from tests.studies.fields import box, covered, simulate, zones_of
 from undermap import InputError
-from undermap.commands.using import open_for_points
-from undermap.core.options import Options
 from undermap.features.predictors import Predictors
 from undermap.geo.globe import to_xyz
 from undermap.learners.kriging.exact import Conditioned
+from undermap.model.domain import for_points
+from undermap.options import InputOptions
+from undermap.properties.base import Property
 from undermap.studies import posterior
 
 UTM_AREA = 1 / 0.9996**2
@@ -59,13 +60,13 @@ def test_the_interval_is_that_of_the_full_posterior_covariance(field):
     model = undermap.fit(field.samples(60), "value", embeddings=field.embeddings, transform="none", quiet=True).model
     found = undermap.summarize(model, zones_of(box(40, 40, 20, 10), box(40, 50, 20, 10)), quiet=True).total.iloc[0]
     cells = field.table((np.arange(40, 60)[:, None] * 96 + np.arange(40, 60)).ravel())
-    _, attached = open_for_points(model, cells, Options({}))
-    prediction = model.predict(attached.values, to_xyz(cells["lon"], cells["lat"]))
+    _, overlay = for_points(model, cells, InputOptions(), Property())
+    prediction = model.predict(overlay.values, to_xyz(cells["lon"], cells["lat"]))
     sites, covariance = prediction.sites, model.estimator.learner.expansion.covariance
     known = Conditioned(covariance, model.training.sites)
     joint = covariance.between(sites, sites) - known.explained(sites) @ known.explained(sites).T
     deviation = np.sqrt(joint.mean() * np.mean(prediction.spread**2) / known.variance(sites).mean())
-    width = np.ptp(model.trust.calibration.bounds(0.9)) * deviation * model.estimator.target.scale[0]
+    width = np.ptp(model.assessment.calibration.bounds(0.9)) * deviation * model.estimator.target.scale[0]
     assert found["upper"] - found["lower"] == pytest.approx(width, rel=0.05)
     assert "tonnes" not in found
 
@@ -171,7 +172,7 @@ def test_threads_share_one_factorisation(stocks, field, monkeypatch):
         return Conditioned(*arguments)
 
     monkeypatch.setattr(posterior, "Conditioned", slowly)
-    monkeypatch.setattr("undermap.studies.summarize.tables._ZONES_AT_ONCE", 1)
+    monkeypatch.setattr("undermap.studies.summarize.means._ZONES_AT_ONCE", 1)
     assert len(undermap.summarize(stocks, field.squares(32), threads=4, quiet=True).table) == 9
     assert len(made) == 1
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from undermap.core import progress
-from undermap.core.running import RunOptions, in_parallel, running, thread_count
+from undermap.core.running import in_parallel, running, thread_count
 
 
 def test_tasks_keep_their_order_and_the_callers_settings_and_have_one_thread_each():
@@ -13,7 +13,7 @@ def test_tasks_keep_their_order_and_the_callers_settings_and_have_one_thread_eac
         time.sleep(0.002 * (item % 3))
         return item, progress.quiet.get(), thread_count()
 
-    with running(RunOptions(threads=3, quiet=True)):
+    with running(threads=3, quiet=True):
         assert list(in_parallel(task, range(20))) == [(item, True, 1) for item in range(20)]
         assert thread_count() == 3
 
@@ -36,7 +36,7 @@ def test_a_blas_that_is_first_used_during_a_command_is_limited_too(monkeypatch):
     program = """
 from threadpoolctl import threadpool_info
 from undermap.core.running import RunOptions, running
-with running(RunOptions()):
+with running():
     import scipy.linalg
     print({library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"})
 """

@@ -6,7 +6,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from undermap.core.running import RunOptions, running
+from undermap.core.running import running
 from undermap.learners.forest import Forest
 from undermap.learners.forest.bagging import batches
 from undermap.learners.forest.growing import Rules, Training, grow, random_below
@@ -97,9 +97,9 @@ def test_accuracy_and_importance_match_scikit_learn():
 
 def test_threads_and_pruning_change_nothing():
     X, y = table()
-    with running(RunOptions(threads=3)):
+    with running(threads=3):
         pruned = Forest(130).fit(X, y).pruned(70, 4)
-    with running(RunOptions(threads=1)):
+    with running(threads=1):
         direct = Forest(70, max_depth=4).fit(X, y)
     assert np.array_equal(pruned.predict(X), direct.predict(X))
 

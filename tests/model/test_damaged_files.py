@@ -18,9 +18,10 @@ from undermap import InputError, load_model
 from undermap.features.predictors import Values
 from undermap.learners.kriging.process import Process
 from undermap.model import conversion, storage
-from undermap.model.model import Model, Trust
+from undermap.model.model import Model
 from undermap.model.storage import fingerprint
 from undermap.report.verdict import reminders
+from undermap.validation.assessment import Assessment
 
 GUARDS = Path(__file__).with_name("guards") / "format_1"
 KINDS = ["kriging", "approximate", "forest", "boosted", "network", "linear", "classes", "depth"]
@@ -179,7 +180,7 @@ def test_any_altered_entry_is_refused_or_still_predicts(packed, kind):
                 at_samples = Values(embeddings, np.zeros((len(sites), n_covariates), np.float32))
                 layers = model.predict(at_samples, sites.xyz, sites.depth).layers()
                 assert np.isfinite(list(layers.values())).all(), (keys, values[choice])
-                assert "RMSE" in reminders(model.metrics, None)[-1]
+                assert "RMSE" in reminders(model, None)[-1]
                 still_open += 1
     assert still_open > 10
 
@@ -187,7 +188,7 @@ def test_any_altered_entry_is_refused_or_still_predicts(packed, kind):
 @pytest.mark.parametrize(
     ("keys", "value", "reason"),
     [
-        (("trust", "region_distance"), "far", "model.trust.region_distance cannot be 'far'"),
+        (("trust", "region_distance"), "far", "model.assessment.region_distance cannot be 'far'"),
         (("quantity", "stock"), REMOVED, "model.quantity.stock is missing"),
         (("recipe", "covariate_sources", 0, "kind"), [], r"covariate_sources\[0\].kind cannot be \[\]"),
         (("recipe", "covariate_sources", 0, "scale"), -1, "scale cannot be -1"),
@@ -209,7 +210,13 @@ def test_a_model_cannot_choose_a_host_to_contact(packed, tmp_path):
 @pytest.mark.parametrize("fault", [ValueError, TypeError, KeyError, AttributeError, RuntimeError, MemoryError])
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Trust, "__init__"), (Process, "evaluate"), (Model, "predict"), (storage, "check_consistent"), (np, "ndarray")],
+    [
+        (Assessment, "__init__"),
+        (Process, "evaluate"),
+        (Model, "predict"),
+        (storage, "check_consistent"),
+        (np, "ndarray"),
+    ],
 )
 def test_a_fault_of_ours_is_not_called_damage(owner, name, fault, monkeypatch):
     def fail(*arguments, **keywords):

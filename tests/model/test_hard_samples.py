@@ -8,8 +8,8 @@ import undermap
 from tests.worlds import sites_of, survey
 from undermap.core.embedding import EMBEDDING
 from undermap.learners.estimator import Method, Training
-from undermap.model.held_out import hold_out
 from undermap.validation.folds import random_folds
+from undermap.validation.held_out import hold_out
 
 NEW = survey(300, seed=1)
 

@@ -12,7 +12,7 @@ from tests.worlds import survey, write_raster
 from undermap import load_model
 from undermap.learners import estimator
 from undermap.model import schema
-from undermap.model.entries import Tagged
+from undermap.model.entries import ANY_OTHER, Tagged
 from undermap.model.storage import fingerprint, save_model
 
 
@@ -59,7 +59,7 @@ def test_a_scale_that_no_model_can_have_is_refused_in_the_table(scale):
 def test_a_model_that_could_not_be_opened_is_never_saved(mapped, tmp_path):
     model = mapped.result.model
     with pytest.raises(AssertionError, match=r"A fault in undermap.*unknown entry 'new'"):
-        save_model(replace(model, metrics=model.metrics | {"new": 1}), tmp_path / "model.undermap")
+        save_model(replace(model, method=replace(model.method, parameters={"new": 1})), tmp_path / "model.undermap")
     assert not any(tmp_path.iterdir())
 
 
@@ -74,4 +74,4 @@ def test_the_manual_names_every_entry():
     page = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text()
     named = {part for code in re.findall(r"`([^`\n]+)`", page) for part in code.split(".")}
     assert len(keys(schema.MODEL)) > 100
-    assert keys(schema.MODEL) - named == set()
+    assert keys(schema.MODEL) - named == {ANY_OTHER}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from undermap.studies.compare.scoring import METRICS, differences
+from undermap.studies.compare.contest import METRICS, differences
 from undermap.validation.scores import log_scores, scores
 
 

@@ -6,15 +6,15 @@ from scipy.spatial.distance import cdist
 from sklearn.ensemble import RandomForestRegressor
 
 from undermap.core.embedding import EMBEDDING
-from undermap.core.running import RunOptions, running
+from undermap.core.running import running
 from undermap.geo.globe import to_xyz
-from undermap.studies.explain.groups import Data
-from undermap.studies.explain.importance import Settings
-from undermap.studies.explain.resampling import bootstrap_intervals
+from undermap.studies.explain.correlations import bootstrap_intervals
+from undermap.studies.explain.groups import Observations
+from undermap.studies.explain.importance import ForestSettings
 from undermap.studies.explain.significance import correlate
 from undermap.studies.explain.study import run_study
 
-SMALL = Settings(bootstraps=8, bootstrap_trees=100, trees=200)
+SMALL = ForestSettings(bootstraps=8, bootstrap_trees=100, trees=200)
 
 
 @pytest.fixture(scope="module")
@@ -32,12 +32,14 @@ def planted():
     }
     xyz = to_xyz(random.random(420) + 5 * east, random.random(420))
     labels = np.where(east, "east", "west"), random.choice(["clay", "sand", "peat"], 420)
-    return Data(X, y + random.normal(size=420) / 2, xyz, list(EMBEDDING.bands[:16]), pd.DataFrame(covariates), *labels)
+    return Observations(
+        X, y + random.normal(size=420) / 2, xyz, list(EMBEDDING.bands[:16]), pd.DataFrame(covariates), *labels
+    )
 
 
 @pytest.fixture(scope="module")
 def tables(planted):
-    with running(RunOptions(quiet=True)):
+    with running(quiet=True):
         return run_study(planted, SMALL).tables
 
 
@@ -131,7 +133,7 @@ def test_local_samples_lower_the_error(tables):
 def test_repeated_rows_flatter_out_of_bag_but_not_held_out_ground():
     random = np.random.default_rng(2)
     X, y, lonlat = (np.repeat(random.normal(size=(80, k)), 3, axis=0) for k in (16, 1, 2))
-    tables = run_study(Data(X, y[:, 0], to_xyz(*lonlat.T), list(EMBEDDING.bands[:16])), SMALL).tables
+    tables = run_study(Observations(X, y[:, 0], to_xyz(*lonlat.T), list(EMBEDDING.bands[:16])), SMALL).tables
     r2 = tables["scores"].set_index("scheme")["r2"]
     assert r2["out_of_bag"] > 0.7 > 0.05 > r2["spatial"]
     assert set(tables["leading"]["reach"]) == {"unconfirmed"}

@@ -9,8 +9,7 @@ from undermap.geo.globe import to_xyz
 from undermap.learners.estimator import Method, Training, fit_estimator
 from undermap.learners.kriging.exact import Conditioned
 from undermap.studies import posterior
-from undermap.studies.suggest.choosing import next_samples
-from undermap.studies.suggest.strata import stratified
+from undermap.studies.suggest.choosing import next_samples, stratified
 
 
 def simulated(count, seed, west=0.0):

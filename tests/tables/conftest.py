@@ -1,6 +1,7 @@
 import pytest
 
-from undermap.tables.options import TableOptions
+from undermap.options import TableOptions
+from undermap.properties import property_for
 from undermap.tables.reading import read_samples
 
 
@@ -20,6 +21,7 @@ def read(save):
 
     def run(source, target=None, needs_target=False, **options):
         source = save(source) if isinstance(source, str | bytes) else source
-        return read_samples(source, target, TableOptions(**options), needs_target=needs_target)
+        given = TableOptions(**options)
+        return read_samples(source, target, given, property_for(given), needs_target=needs_target)
 
     return run

@@ -4,9 +4,8 @@ import pytest
 
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.tables.columns import labels, numbers
+from undermap.tables.columns import find_column, labels, numbers
 from undermap.tables.filtering import EXCLUDED_BY_WHERE
-from undermap.tables.names import find_column
 
 
 def column(*cells, name="v", separator=",", mark="."):

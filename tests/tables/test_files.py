@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from undermap.core.errors import InputError
-from undermap.tables import limits
 from undermap.tables.columns import labels
 
 TRUTH = pd.DataFrame(
@@ -135,15 +134,15 @@ def test_a_damaged_file_is_refused(read, save, suffix):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS"])
 def test_a_table_past_a_limit_is_refused(read, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(f"undermap.tables.sheets.{limit}", 2)
     with pytest.raises(InputError, match="the limit is 2"):
         read(CLEAN)
 
 
 def test_a_plain_file_loads_no_geometry_library(save):
     script = (
-        "import sys; from undermap.tables import options, reading, writing;"
-        f"reading.read_samples({str(save(CLEAN))!r}, 'soc', options.TableOptions());"
+        "import sys; from undermap import options, properties; from undermap.tables import reading, writing;"
+        f"reading.read_samples({str(save(CLEAN))!r}, 'soc', options.TableOptions(), properties.Property());"
         "sys.exit(bool({'geopandas', 'shapely', 'pyogrio'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from undermap.core.errors import InputError
+from undermap.options import TableOptions
+from undermap.properties.base import Property
 from undermap.tables.columns import numbers
-from undermap.tables.options import TableOptions
 from undermap.tables.reading import read_samples
 from undermap.tables.writing import with_columns
 
@@ -69,7 +70,7 @@ def test_the_weighted_mean_is_the_mean_of_centimetres(layers, top):
     thickness, values = zip(*layers, strict=True)
     bottoms = np.array(list(itertools.accumulate(thickness)))
     frame = pd.DataFrame({"lon": 1, "lat": 2, "top_cm": bottoms - thickness, "bottom_cm": bottoms, "v": values})
-    samples = read_samples(frame[::-1], "v", TableOptions(interval=f"{top}-30"))
+    samples = read_samples(frame[::-1], "v", TableOptions(interval=f"{top}-30"), Property())
     expected = [np.repeat(values, thickness)[top:30].mean()] if bottoms[-1] >= 30 else []
     assert list(samples.target) == pytest.approx(expected)
     assert len(samples) + len(samples.dropped) == 1

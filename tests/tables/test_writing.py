@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from undermap.core.errors import InputError
-from undermap.tables.writing import check_table_path, with_columns, write_table
+from undermap.tables.writing import table_file, with_columns, write_table
 
 TEXT = "id,plot,api,lon,lat,Status,v\n007,1.10,31003042480000123,10.5,50.5,wet,1\n12E3,1.1,,0,0,dry,2\n"
 
@@ -68,7 +68,7 @@ def test_any_text_and_number_are_read_back_by_the_standard_library(tmp_path_fact
 
 def test_a_failed_write_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match=r"\.csv"):
-        check_table_path("out.docx")
+        table_file("out.docx")
     with pytest.raises(InputError, match="needs positions"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "a.gpkg")
     assert not list(tmp_path.iterdir())

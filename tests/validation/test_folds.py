@@ -3,13 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
-from scipy.stats import wasserstein_distance, wilcoxon
+from scipy.stats import wasserstein_distance
 
 from undermap import InputError, MatchedFolds
 from undermap.geo.globe import arc_length, to_xyz
 from undermap.validation import folds as module
 from undermap.validation.folds import SCHEMES, distance_to_other_folds, make_folds, matched_folds, random_folds
-from undermap.validation.scores import signed_rank_p
 
 
 def clustered(rng, clusters=14, size=15, west=0):
@@ -55,9 +54,3 @@ def test_evenly_spread_samples_get_random_folds():
 def test_one_position_cannot_be_validated():
     with pytest.raises(InputError, match="one position"):
         random_folds(to_xyz(np.ones(30), np.ones(30)))
-
-
-@given(st.integers(0, 1000), st.integers(1, 45))
-def test_the_signed_rank_test_is_scipys(seed, count):
-    differences = np.random.default_rng(seed).normal(-0.3, 1, count)
-    assert signed_rank_p(differences) == pytest.approx(wilcoxon(differences, alternative="less", method="exact").pvalue)

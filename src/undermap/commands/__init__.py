@@ -1,1 +1,1 @@
-"""One Python function for each command."""
+"""One function for each command, read top to bottom as its steps."""

@@ -1,42 +1,38 @@
 """``undermap explain``."""
 
-import json
+from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from undermap.commands.inputs import INPUT_OPTIONS, open_inputs
-from undermap.core.embedding import EMBEDDING
-from undermap.core.errors import InputError
-from undermap.core.options import Options
-from undermap.core.outputs import refuse_existing, staged
-from undermap.core.running import RunOptions, running
-from undermap.features.recipe import PredictorOptions
-from undermap.geo.globe import to_xyz
-from undermap.sources.covariates import credits
-from undermap.studies.explain.findings import findings
-from undermap.studies.explain.groups import Data
-from undermap.studies.explain.importance import Settings
-from undermap.studies.explain.study import TABLES, Study, run_study
-from undermap.tables.columns import labels, require_column
+from undermap.commands.command import command
+from undermap.core.arrays import State
+from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.features.selection import read_inputs
+from undermap.options import ExplainOptions
+from undermap.properties import property_for
+from undermap.report.results import Result, records
+from undermap.sources.covariates import credits_of
+from undermap.studies.explain.cards import findings
+from undermap.studies.explain.groups import Observations
+from undermap.studies.explain.importance import ForestSettings
+from undermap.studies.explain.study import TABLES, Explanation, run_study
+from undermap.tables.columns import require_column
 from undermap.tables.samples import Samples
 from undermap.tables.writing import write_table
-lazy from undermap.report.explain import write_report
+lazy from undermap.report.explain import write_explain_report
 
 _REPORT = "report.html"
 
 
 @dataclass(frozen=True)
-class Explanation:
+class ExplainResult(Result):
     """``tables`` holds each output table under the name of its file, such as ``importance`` and ``correlations``."""
 
-    study: Study
+    study: Explanation
     samples: Samples
-    out: Path | None
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -55,92 +51,58 @@ class Explanation:
         return [*self.samples.notes, *self.study.notes]
 
     def summary(self) -> str:
+        written = [f"Wrote {self.files[0]} and {len(self.tables)} tables."] if self.files else []
+        return "\n".join([*self._lines(), *written])
+
+    def _lines(self) -> list[str]:
         rows = f"{len(self.samples):,} rows used, {len(self.samples.dropped):,} left out."
-        written = [f"Wrote {self.out / _REPORT} and {len(self.tables)} tables."] if self.out else []
-        return "\n".join([rows, *findings(self.tables).sentences, *(f"Note: {note}" for note in self.notes), *written])
+        return [rows, *findings(self.tables).sentences, *(f"Note: {note}" for note in self.notes)]
 
-    def to_json(self) -> dict[str, Any]:
-        records = {
-            name: json.loads(self.tables.get(name, pd.DataFrame()).to_json(orient="records", double_precision=15))
-            for name in ("scores", "transfer", "leading")
-        }
-        return {
-            "n_samples": len(self.samples),
-            "n_dropped": len(self.samples.dropped),
-            **records,
-            "notes": self.notes,
-            "files": [str(self.out / name) for name in [_REPORT, *map("{}.csv".format, self.tables)]]
-            if self.out
-            else [],
-        }
+    def _entries(self) -> State:
+        tables = {name: records(self.tables.get(name, pd.DataFrame())) for name in ("scores", "transfer", "leading")}
+        return {"n_samples": len(self.samples), "n_dropped": len(self.samples.dropped), **tables, "notes": self.notes}
 
 
-def explain(
-    samples: Any,
-    target: str | None = None,
-    *,
-    out: str | Path | None = None,
-    by: str | None = None,
-    bootstraps: int = 200,
-    trees: int | None = None,
-    **keywords: Any,
-) -> Explanation:
-    """Find which embedding dimensions matter to ``target``, where, and what they observe.
+@command(ExplainOptions)
+def explain(options: ExplainOptions) -> ExplainResult:
+    """Find which embedding dimensions matter to the target, where, and what they observe.
 
-    ``samples`` is a path, a (Geo)DataFrame, or several. ``dataset`` names the column of surveys or countries, and
-    ``by`` one of strata such as soil types. ``covariates`` interpret the dimensions and never enter a forest. Each of
-    the ``bootstraps`` grows 700 trees and every other forest 1,000, unless ``trees`` sets both. With ``out``, the
-    tables and ``report.html`` are written into that folder. The other keywords are those of the command.
+    Choose it to understand the embeddings, or to see whether one survey's model carries over to another ``dataset``.
+    It makes no map. Its ``covariates`` interpret the dimensions, and never enter a forest.
+
+    Returns
+    -------
+    ExplainResult
+        With ``importance``, ``correlations``, and every table by name in ``tables``.
     """
-    options = Options(keywords, *INPUT_OPTIONS)
-    run, folder = options[RunOptions], None if out is None else Path(out)
-    settings = Settings(_count("--bootstraps", bootstraps, least=2), seed=run.seed)
-    if trees is not None:
-        settings = settings._replace(trees=_count("--trees", trees, least=1), bootstrap_trees=int(trees))
-    outputs = [folder / name for name in [_REPORT, *map("{}.csv".format, TABLES)]] if folder else []
-    refuse_existing(
-        outputs,
-        overwrite=run.overwrite,
-        inputs=[*(samples if isinstance(samples, list | tuple) else [samples]), keywords.get("join")],
-    )
-    with running(run):
-        inputs = open_inputs(samples, target, options, scale_from_region=False)
-        stratum_column = None if by is None else require_column(inputs.samples, by, "--by")
-        attached = inputs.attach(need_covariates=False)
-        kept, recipe = attached.samples, attached.predictors.recipe
-        if kept.depth is not None and np.ptp(kept.depth) > 0:
-            kept = kept.noting("The rows differ in depth, which is not a predictor here. --where can select one layer.")
-        assert kept.target is not None
-        data = Data(
-            attached.embeddings,
-            kept.target,
-            to_xyz(kept.lon, kept.lat),
-            EMBEDDING.columns(recipe.scales),
-            attached.covariate_table(),
-            kept.dataset,
-            None if stratum_column is None else labels(kept, stratum_column),
-            kept.group,
+    claim_outputs(_files(options, TABLES), options)
+    settings = ForestSettings(int(options.bootstraps), seed=options.seed)
+    if options.trees is not None:
+        settings = settings._replace(trees=int(options.trees), bootstrap_trees=int(options.trees))
+    inputs = read_inputs(options, property_for(options), scale_from_region=False)
+    stratum_column = None if options.by is None else require_column(inputs.samples, options.by, "--by")
+    overlay = inputs.overlay(need_covariates=False)
+    study, samples = run_study(Observations.of(overlay, stratum_column), settings), overlay.samples
+    if samples.depth is not None and np.ptp(samples.depth) > 0:
+        samples = samples.noting(
+            "The rows differ in depth, which is not a predictor here. --where can select one layer."
         )
-        result = Explanation(run_study(data, settings), kept, folder)
-    if folder:
-        built_in = [name for source in attached.predictors.covariate_sources for name in source.names]
-        years = [] if kept.year is None else np.unique(kept.year).tolist()
-        _write(result, folder, credits(built_in, dem=options[PredictorOptions].dem, years=years))
+    result = ExplainResult(_files(options, study.tables), study, samples)
+    if options.out is not None:
+        _write(result, Path(options.out), credits_of(overlay.predictors.recipe.covariate_sources, samples.year))
     return result
 
 
-def _count(option: str, value: int, *, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"{option} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
+def _files(options: ExplainOptions, tables: Iterable[str]) -> list[Path]:
+    return files_in(options.out, [_REPORT, *(f"{name}.csv" for name in tables)])
 
 
-def _write(result: Explanation, folder: Path, credited: list[str]) -> None:
+def _write(result: ExplainResult, folder: Path, credited: list[str]) -> None:
     earlier = (folder / _REPORT).read_text("utf-8", "replace") if (folder / _REPORT).exists() else ""
     with staged(folder) as stage:
         for name, table in result.tables.items():
             write_table(table, stage / f"{name}.csv")
-        write_report(stage / _REPORT, result.study, result.samples, credited)
+        write_explain_report(stage / _REPORT, result.study, result.samples, credited)
     # A table that the earlier report lists would otherwise pass for one of this run's.
     for name in set(TABLES) - set(result.tables):
         if f"<code>{name}.csv</code>" in earlier:

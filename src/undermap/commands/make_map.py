@@ -1,52 +1,97 @@
-"""``undermap map``."""
+"""``undermap map``, and ``undermap demo``, which takes the same steps on a simulated landscape."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from undermap.commands.fit import FIT_FILES, FitResult, build, method_of, with_applicable_share, write_fit
-from undermap.commands.inputs import INPUT_OPTIONS, open_inputs
-from undermap.commands.maps import MapPlan, usual_product
+import numpy as np
+import rasterio
+
+from undermap.commands.command import command
 from undermap.core.arrays import State
-from undermap.core.options import Options
-from undermap.core.outputs import input_paths, refuse_existing, staged
-from undermap.core.running import RunOptions, running
-from undermap.features.recipe import MapOptions
-from undermap.learners.estimator import MethodOptions
-from undermap.mapping.writing import output_paths
+from undermap.core.numbers import number
+from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.features.selection import read_inputs
+from undermap.mapping.plan import MapPlan, applicable_share, map_paths
+from undermap.model.fitting import fit_model, method_for
+from undermap.model.model import LAYERS
+from undermap.options import DemoOptions, MakeMapOptions
+from undermap.properties import property_for
+from undermap.report.model_report import write_fit
+from undermap.report.results import FIT_FILES, FitResult
+lazy from undermap.sources.simulated import LANDSCAPE_FILES, write_landscape
 
-MAP_NAME = "map.tif"
+_MAP_NAME = "map.tif"
+
+
+@command(MakeMapOptions)
+def make_map(options: MakeMapOptions) -> FitResult:
+    """Read the embeddings at the samples, validate for the region, fit, and write the map with its report.
+
+    Choose it for a first map from a table. It does the work of ``fit`` and ``predict`` in one go.
+
+    Returns
+    -------
+    FitResult
+        With ``maps``, ``model``, ``metrics``, ``cv``, ``dropped`` and ``files``.
+    """
+    return _from_table_to_map(options)
+
+
+def _from_table_to_map(options: MakeMapOptions, *, simulated: bool = False) -> FitResult:
+    out = Path(options.out)
+    files = claim_outputs(files_in(out, FIT_FILES), options)
+    preset = property_for(options)
+    method = method_for(options, preset)
+    inputs = read_inputs(options, preset, for_map=True)
+    product = preset.product(method.level, inputs.samples.depth, options)
+    maps = claim_outputs(map_paths(out / _MAP_NAME, product), options, inputs.predictors.paths)
+    plan = MapPlan.of(inputs.region, inputs.predictors, product, out / _MAP_NAME, options)
+    overlay = inputs.overlay(tiles=plan.tiles)
+    fitted = fit_model(overlay, inputs.region, method, options, preset).with_findings(simulated=simulated)
+    with staged(out) as stage:
+        previews = plan.write(fitted.model, overlay.predictors, stage)
+        fitted = fitted.with_findings(applicable=applicable_share(previews))
+        write_fit(stage, fitted, previews, preset)
+    return FitResult.of(fitted, files, maps)
 
 
 @dataclass(frozen=True)
-class MapResult(FitResult):
-    maps: list[Path]
+class DemoResult(FitResult):
+    # Of the map against the simulated truth, where it is applicable and where it is not.
+    true_rmse: float
+    true_rmse_outside: float | None
+
+    def summary(self) -> str:
+        return (
+            f"{super().summary()}\nAgainst the simulated truth, the map's RMSE is {number(self.true_rmse)} % "
+            f"where it is applicable and {number(self.true_rmse_outside)} % where it is not."
+        )
+
+    def _entries(self) -> State:
+        return self.metrics | {"true_rmse": self.true_rmse, "true_rmse_outside": self.true_rmse_outside}
 
 
-def make_map(samples: Any, target: str | None = None, out: str | Path = "run", **keywords: Any) -> MapResult:
-    """Attach embeddings, validate for the region, fit, and write the map with its report into the folder ``out``.
+@command(DemoOptions)
+def demo(options: DemoOptions) -> DemoResult:
+    """Simulate a landscape with its samples, and map its soil carbon.
 
-    ``samples`` is a path, a (Geo)DataFrame or a list of them, and the keywords are the command's options.
+    Choose it to try undermap offline, or to see files that every command can read.
+
+    Returns
+    -------
+    DemoResult
+        What ``make_map`` returns, with the map's ``true_rmse`` against the simulated truth.
     """
-    return labelled_map(samples, target, Path(out), keywords, {})
-
-
-def labelled_map(samples: Any, target: str | None, out: Path, keywords: State, labels: State) -> MapResult:
-    """``labels`` join the metrics, and so reach the report and the map's metadata."""
-    options = Options(keywords, *INPUT_OPTIONS, MethodOptions, MapOptions)
-    run, files, given = options[RunOptions], [out / name for name in FIT_FILES], input_paths(samples, keywords)
-    refuse_existing(files, overwrite=run.overwrite, inputs=given)
-    with running(run):
-        inputs = open_inputs(samples, target, options, for_map=True)
-        method = method_of(inputs, options)
-        product = usual_product(inputs.preset.name, method.level, inputs.samples.depth, options[MapOptions])
-        maps = output_paths(out / MAP_NAME, product)
-        refuse_existing(maps, overwrite=run.overwrite, inputs=given + inputs.predictors.paths)
-        plan = MapPlan.of(inputs.region, inputs.predictors, options)
-        attached = inputs.attach(tiles=plan.tiles)
-        built = build(inputs, attached, method, options).with_metrics(**labels)
-        with staged(out) as stage:
-            previews = plan.write(built.model, attached.predictors, product, out / MAP_NAME, stage)
-            built = with_applicable_share(built, previews)
-            write_fit(stage, built, inputs, previews)
-    return MapResult(built.model, built.held_out_table(), built.samples.dropped_rows(), maps + files, maps)
+    out = Path(options.out)
+    claim_outputs(files_in(out, (*LANDSCAPE_FILES, *FIT_FILES, _MAP_NAME)), options)
+    with staged(out) as stage:
+        truth = write_landscape(stage, options.seed)
+    survey = MakeMapOptions(
+        out / "samples.csv", "soc", embeddings=out / "embeddings.tif", property="soc", units="%", **vars(options)
+    )
+    result = _from_table_to_map(survey, simulated=True)
+    with rasterio.open(result.maps[0]) as file:
+        squares, applicable = (file.read(1) - truth) ** 2, file.read(LAYERS.index("applicable") + 1)
+    inside, outside = (squares[applicable == flag] for flag in (1, 0))
+    rmse_outside = float(np.sqrt(outside.mean())) if len(outside) else None
+    return DemoResult(**vars(result), true_rmse=float(np.sqrt(inside.mean())), true_rmse_outside=rmse_outside)

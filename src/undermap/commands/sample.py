@@ -3,26 +3,28 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from undermap.commands.inputs import open_inputs
+from undermap.commands.command import command
 from undermap.core.arrays import Array, State
 from undermap.core.embedding import EMBEDDING
-from undermap.core.options import Options
-from undermap.core.outputs import input_paths, refuse_existing
-from undermap.core.running import RunOptions, running
-from undermap.features.overlay import Attached
-from undermap.features.recipe import AreaOptions, PredictorOptions
+from undermap.core.outputs import claim_outputs
+from undermap.features.overlay import Overlay
+from undermap.features.selection import select_predictors
+from undermap.options import (
+    InputOptions,
+    SampleOptions,
+)
+from undermap.properties import property_for
 from undermap.tables.embeddings import ORIGIN_COLUMNS
-from undermap.tables.options import TableOptions
-from undermap.tables.writing import check_table_path, with_columns, write_table
+from undermap.tables.reading import read_samples
+from undermap.tables.writing import table_file, with_columns, write_table
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampleResult:
     """``table`` holds every input row in order. ``source`` is None if the table's own embeddings were kept."""
 
     table: pd.DataFrame
@@ -60,32 +62,37 @@ class Sampled:
         }
 
 
-def sample(samples: Any, out: str | Path | None = None, **keywords: Any) -> Sampled:
-    """Attach embeddings and covariates to each row of ``samples``: a path, several, or a (Geo)DataFrame.
+@command(SampleOptions)
+def sample(options: SampleOptions) -> SampleResult:
+    """Attach embeddings and covariates to each row of a table.
 
-    The keywords are the command's options, such as ``embeddings``, ``year``, ``scale`` and ``covariates``. A row that
+    Choose it to download once and fit offline many times, or to take the embeddings into other software. A row that
     gets no values keeps its place, and its ``status`` says why. The source, year and scale go beside the vectors, so
     that a model fitted to the table is mapped from the same.
+
+    Returns
+    -------
+    SampleResult
+        With every input row, in order, as ``table``.
     """
-    options = Options(keywords, TableOptions, PredictorOptions, AreaOptions, RunOptions)
-    path = None if out is None else Path(out)
-    if path:
-        check_table_path(path)
-        refuse_existing([path], overwrite=options[RunOptions].overwrite, inputs=input_paths(samples, keywords))
-    with running(options[RunOptions]):
-        opened = open_inputs(samples, None, options, needs_target=False, scale_from_region=False)
-        attached = opened.attach(need_covariates=False)
-    table, recipe = _table(attached), attached.predictors.recipe
-    if path:
+    files = claim_outputs(table_file(options.out), options)
+    reading = options.as_group(InputOptions)
+    preset = property_for(reading)
+    samples = read_samples(options.samples, None, reading, preset)
+    overlay = select_predictors(samples, reading, preset, scale_from_region=False).overlay(need_covariates=False)
+    table, recipe = _table(overlay), overlay.predictors.recipe
+    for path in files:
         write_table(table, path)
-    return Sampled(table, path, recipe.source, recipe.scales, recipe.routes, attached.samples.notes)
+    return SampleResult(
+        table, next(iter(files), None), recipe.source, recipe.scales, recipe.routes, overlay.samples.notes
+    )
 
 
-def _table(attached: Attached) -> pd.DataFrame:
-    samples, recipe = attached.samples, attached.predictors.recipe
-    names = EMBEDDING.columns(recipe.scales)[: max(attached.embeddings.shape[1], EMBEDDING.width)]
-    columns: dict[str, Array] = dict(zip(names, attached.embeddings.T, strict=True))
-    covariates = attached.covariate_table().drop(columns=attached.predictors.columns)
+def _table(overlay: Overlay) -> pd.DataFrame:
+    samples, recipe = overlay.samples, overlay.predictors.recipe
+    names = EMBEDDING.columns(recipe.scales)[: max(overlay.embeddings.shape[1], EMBEDDING.width)]
+    columns: dict[str, Array] = dict(zip(names, overlay.embeddings.T, strict=True))
+    covariates = overlay.covariate_table().drop(columns=overlay.predictors.columns)
     columns |= {name: column.to_numpy() for name, column in covariates.items()}
     if recipe.source:
         years = np.full(len(samples), np.nan) if samples.year is None else samples.year

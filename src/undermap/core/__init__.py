@@ -1,1 +1,1 @@
-"""Errors, progress, threads, the cache and atomic writes."""
+"""Errors, progress, threads, the cache and the guard on outputs."""

@@ -1,5 +1,6 @@
 """What an embedding is: its width, the names of its bands, and its int8 code."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,9 @@ class Embedding:
     def columns(self, scales: list[float]) -> list[str]:
         """``A00``... for the first scale, then ``A00_1000m``... for each further one."""
         return [*self.bands, *(f"{name}_{scale:g}m" for scale in scales[1:] for name in self.bands)]
+
+    def is_column(self, name: object) -> bool:
+        return re.sub(r"_[\d.e+]+m$", "", str(name), flags=re.IGNORECASE).upper() in self.bands
 
     @shared_property
     def value_of_byte(self) -> Floats:

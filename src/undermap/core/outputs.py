@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all."""
+"""The one guard on outputs: they appear whole or not at all, and never over an input."""
 
 import errno
 import os
@@ -9,13 +9,33 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Protocol
 
 from undermap.core.errors import InputError
 
 
-def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Stop, before any work is done, if an output would replace an input, or any file without leave."""
-    sources = [Path(item) for item in inputs if isinstance(item, str | Path)]
+class _Call(Protocol):
+    """A command's options. Any of them but ``out`` may name an input."""
+
+    @property
+    def overwrite(self) -> bool: ...
+
+
+def files_in(folder: str | os.PathLike[str] | None, names: Iterable[str]) -> list[Path]:
+    return [] if folder is None else [Path(folder, name) for name in names]
+
+
+def output_named(out: str | os.PathLike[str] | None, usual_name: str, suffixes: tuple[str, ...]) -> Path | None:
+    """The file that ``out`` names, or the usual one in that folder; None unless it has one of ``suffixes``."""
+    path = Path(out, "" if Path(out).suffix else usual_name) if out else None
+    return path if path and path.suffix.lower() in suffixes else None
+
+
+def claim_outputs(paths: list[Path], call: _Call, also_read: Iterable[object] = ()) -> list[Path]:
+    """``paths``, unless one would replace an input, or any file without leave. Call it before the work is done."""
+    given = [*(value for name, value in vars(call).items() if name != "out"), *also_read]
+    items = [item for value in given for item in (value if isinstance(value, list | tuple) else [value])]
+    sources = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
     for path in paths:
         if blocker := next((parent for parent in path.parents if parent.is_file()), None):
             raise InputError(f"{blocker} is a file, but a folder is needed there. Choose another --out.")
@@ -25,8 +45,9 @@ def refuse_existing(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[
             raise InputError(f"{path} is a folder. Give --out the name of a file.")
         if any(_reads(source, path) for source in sources):
             raise InputError(f"{path} is also an input, and would be lost. Choose another --out.")
-        if not overwrite:
+        if not call.overwrite:
             raise InputError(f"{path} already exists. Choose another --out, or add --overwrite to replace it.")
+    return paths
 
 
 def _reads(source: Path, path: Path) -> bool:
@@ -77,8 +98,3 @@ def file_stamps(path: Path) -> list[tuple[str, int, int]]:
     """The name, size and time of a file or of each in a folder: enough to tell that an input has changed."""
     files = sorted(path.rglob("*.tif*")) if path.is_dir() else [path]
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-
-
-def input_paths(first: object, keywords: dict[str, object]) -> list[object]:
-    """Whatever a call was given that could name a file."""
-    return [*(first if isinstance(first, list | tuple) else [first]), *keywords.values()]

@@ -1,46 +1,24 @@
-"""How a command runs: its seed, its threads, and work spread over them without changing the result."""
+"""How a command runs: work spread over threads without changing the result."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 
 import scipy.linalg  # noqa: F401  (never lazy: a BLAS can only be limited once it is loaded)
 from threadpoolctl import threadpool_limits
 
 from undermap.core import progress
-from undermap.core.errors import InputError
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    seed: int = 0
-    threads: int | None = None
-    overwrite: bool = False
-    quiet: bool = False
-    yes: bool = False
-
-    def __post_init__(self) -> None:
-        if self.threads is not None and self.threads < 1:
-            raise InputError(f"--threads must be at least 1, not {self.threads}.")
-        if not 0 <= self.seed < 2**31:
-            raise InputError(f"--seed must be a whole number from 0 to {2**31 - 1}, not {self.seed}.")
-
-
 @contextmanager
-def running(options: RunOptions) -> Iterator[None]:
-    """Apply the options. BLAS keeps to one thread, because the order of its sums depends on the number."""
-    threads, quiet = _threads.set(options.threads), progress.quiet.set(options.quiet)
-    try:
-        with threadpool_limits(1, user_api="blas"):
-            yield
-    finally:
-        _threads.reset(threads)
-        progress.quiet.reset(quiet)
+def running(*, threads: int | None = None, quiet: bool = False) -> Iterator[None]:
+    """BLAS keeps to one thread, because the order of its sums depends on the number."""
+    with _threads.set(threads), progress.quiet.set(quiet), threadpool_limits(1, user_api="blas"):
+        yield
 
 
 def thread_count() -> int:

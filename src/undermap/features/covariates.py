@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from undermap.core.arrays import State
 from undermap.core.errors import InputError
-from undermap.core.options import as_list
-from undermap.features.recipe import PredictorOptions, Recipe
+from undermap.features.recipe import Recipe
+from undermap.options import PredictorOptions, as_list
 from undermap.sources import covariates as builtin
 from undermap.sources.raster_file import RASTER_SUFFIXES
 from undermap.sources.rasters import RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
-lazy from undermap.tables.names import find_column
+lazy from undermap.tables.columns import find_column
 lazy from undermap.tables.samples import Samples
 
 

@@ -1,14 +1,13 @@
-"""Giving samples their predictors, and leaving out those that have none."""
+"""The overlay of samples on their predictors, which leaves out the samples that have none."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
-from undermap.features.predictors import Predictors, Values, has_values
-from undermap.features.selection import check_agreement
+from undermap.features.predictors import Predictors, Values, check_agreement, has_values
 from undermap.tables.samples import Samples
 
 NO_EMBEDDING = "no embedding at this place"
@@ -17,7 +16,7 @@ _COVERS = 0.8
 
 
 @dataclass(frozen=True)
-class Attached:
+class Overlay:
     samples: Samples
     values: Values
     predictors: Predictors
@@ -25,6 +24,9 @@ class Attached:
     @property
     def embeddings(self) -> Floats:
         return self.values.embeddings
+
+    def where(self, kept: Flags, reason: str) -> Overlay:
+        return replace(self, samples=self.samples.without(~kept, reason), values=self.values.take(kept))
 
     def covariate_table(self) -> pd.DataFrame:
         """One row a kept sample; a categorical covariate is a pandas category."""
@@ -35,9 +37,9 @@ class Attached:
         return table
 
 
-def attach(
+def overlay_of(
     samples: Samples, predictors: Predictors, *, learning: bool = True, need_covariates: bool = True
-) -> Attached:
+) -> Overlay:
     """Read each sample's predictors. While ``learning``, the recipe takes its classes and sources from what is read."""
     samples, embeddings, afresh = _embeddings(samples, predictors, learning=learning)
     missing = ~has_values(embeddings)
@@ -56,11 +58,11 @@ def attach(
             stated = (samples.embedding_origin or {}).get("scales", [])
             recipe = replace(recipe, source=None, scales=stated if len(stated) > 1 else [])
         predictors = replace(predictors, recipe=recipe)
-    values = Values(embeddings, predictors.encode_covariates(by_name, len(samples)))
+    overlay = Overlay(samples, Values(embeddings, predictors.encode_covariates(by_name, len(samples))), predictors)
     for column, name in enumerate(predictors.recipe.covariates if need_covariates else []):
-        missing = ~np.isfinite(values.covariates[:, column])
-        samples, values = samples.without(missing, f"no value for the covariate {name}"), values.take(~missing)
-    return Attached(samples, values, predictors)
+        if not (known := np.isfinite(overlay.values.covariates[:, column])).all():
+            overlay = overlay.where(known, f"no value for the covariate {name}")
+    return overlay
 
 
 def _embeddings(samples: Samples, predictors: Predictors, *, learning: bool) -> tuple[Samples, Floats, bool]:

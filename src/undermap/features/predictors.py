@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats, Ints
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.features.recipe import Recipe
@@ -18,6 +19,9 @@ lazy from undermap.tables.samples import Samples
 
 UNSEEN_CLASS = -1
 _LARGE_DOWNLOAD = 5e9
+# About 1.4 GB of the archive. Past that, scattered places cost about 2 MB each, so few are read.
+_MOST_REMOTE_CELLS = 5e7
+SPARSE_PLACES = 800
 
 
 def has_values(rows: Floats) -> Flags:
@@ -30,7 +34,7 @@ class Values(NamedTuple):
     embeddings: Floats
     covariates: Floats
 
-    def take(self, rows: Flags | Ints) -> Values:
+    def take(self, rows: Flags | Ints | slice) -> Values:
         return Values(self.embeddings[rows], self.covariates[rows])
 
     @property
@@ -49,6 +53,10 @@ class Predictors:
         return self.embedding_sources + self.covariate_sources
 
     @property
+    def remote(self) -> bool:
+        return any(source.remote for source in self.sources)
+
+    @property
     def raster(self) -> RasterSource | None:
         return next((source for source in self.embedding_sources if isinstance(source, RasterSource)), None)
 
@@ -63,6 +71,13 @@ class Predictors:
         """The covariates that only a table can give."""
         given = {name for source in self.covariate_sources for name in source.names}
         return [name for name in self.recipe.covariates if name not in given]
+
+    def is_costly(self, square_metres: float) -> bool:
+        """Whether this much ground is too large to download whole. The cache has no say, so it changes no result."""
+        return (
+            self.remote
+            and square_metres / min(self.recipe.scales, default=EMBEDDING.native_metres) ** 2 > _MOST_REMOTE_CELLS
+        )
 
     def require_mappable(self) -> None:
         if self.columns:
@@ -90,14 +105,12 @@ class Predictors:
         return in_columns | self.covariates_at(samples.lon, samples.lat, samples.year)
 
     def on_tile(self, tile: Grid, wanted: Flags) -> Values:
-        def read(source: Source) -> Floats:
-            year = self.years_for(source, None, 1)
-            return source.on_tile(tile, wanted, None if year is None else int(year[0]))
-
-        embeddings = [read(source) for source in self.embedding_sources]
-        covariates = self._by_name([read(source) for source in self.covariate_sources])
+        embeddings, covariates = (
+            [source.on_tile(tile, wanted, self._map_year(source)) for source in sources]
+            for sources in (self.embedding_sources, self.covariate_sources)
+        )
         stacked = embeddings[0] if len(embeddings) == 1 else np.hstack(embeddings)
-        return Values(stacked, self.encode_covariates(covariates, len(stacked)))
+        return Values(stacked, self.encode_covariates(self._by_name(covariates), len(stacked)))
 
     def encode_covariates(self, by_name: dict[str, np.ndarray], n_rows: int) -> Floats:
         encoded = np.empty((n_rows, len(self.recipe.covariates)), dtype=np.float32)
@@ -129,8 +142,7 @@ class Predictors:
                     samples.lon, samples.lat, self.years_for(source, samples.year, len(samples))
                 )
             if tiles:
-                year = self.years_for(source, None, 1)
-                size += source.grid_download_bytes(tiles, None if year is None else int(year[0]))
+                size += source.grid_download_bytes(tiles, self._map_year(source))
         amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 0.1):,.1f} MB"
         if size > _LARGE_DOWNLOAD and not yes:
             raise InputError(
@@ -139,6 +151,10 @@ class Predictors:
             )
         if size:
             notice(f"About {amount} to download.")
+
+    def _map_year(self, source: Source) -> int | None:
+        years = self.years_for(source, None, 1)
+        return None if years is None else int(years[0])
 
     def _at(self, source: Source, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
         return source.at_points(lon, lat, self.years_for(source, years, len(lon)))
@@ -157,3 +173,25 @@ def _labels(codes: Floats, source: Source) -> np.ndarray:
     return np.array(["" if np.isnan(code) else names.get(int(code), f"{code:.9g}") for code in distinct], object)[
         positions
     ]
+
+
+def check_agreement(own: Floats, from_source: Floats, deviations: Floats, source: str | None) -> None:
+    """Refuse a source whose vectors, at the samples, are not the ones that the model learnt from."""
+    both = has_values(from_source) & has_values(own)
+    if both.sum() < 3:
+        notice(f"{source} hardly overlaps the samples, so it could not be checked against their embeddings.")
+        return
+    gap = np.median(np.linalg.norm(own[both] - from_source[both], axis=1))
+    between_samples = np.sqrt(2 * np.sum(deviations**2))
+    if gap > 0.4 * between_samples:
+        raise InputError(
+            f"At the {both.sum():,} samples checked, the embeddings of {source} differ from the samples' own by "
+            f"{gap:.2f} (two samples typically differ by {between_samples:.2f}), so they are of another year, scale or "
+            "kind. Run 'undermap map' or 'fit' with these --embeddings; or, to map another year on purpose, give "
+            "--year."
+        )
+
+
+def require_year(source: Source, year: int | None) -> None:
+    if year is not None and source.years() and year not in source.years():
+        raise InputError(f"There is no layer for {year}. Give --year one of: {', '.join(map(str, source.years()))}.")

@@ -1,20 +1,22 @@
-"""The choice of embedding source, scale and year: for a new model, and again for a stored one."""
+"""From a user's table to a new model's inputs: its samples, its region, and its predictors' source, scale and year."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from undermap.core.arrays import Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
-from undermap.features.covariates import choose_covariates, reopen_covariates
-from undermap.features.predictors import Predictors, has_values
-from undermap.features.recipe import AreaOptions, PredictorOptions, Recipe
-from undermap.features.scales import parse_scales, scale_for_region, scale_for_rounding
+from undermap.features.covariates import choose_covariates
+from undermap.features.overlay import Overlay, overlay_of
+from undermap.features.predictors import Predictors, require_year
+from undermap.features.recipe import COARSER, Recipe, parse_scales, scale_for_region, scale_for_rounding
+from undermap.geo.grid import Grid
 from undermap.geo.region import Region
-from undermap.properties.presets import Preset
+from undermap.options import InputOptions, PredictorOptions, SurveyOptions
 from undermap.sources.embeddings import (
     PUBLIC_ARCHIVE,
     is_rasters,
@@ -25,35 +27,74 @@ from undermap.sources.embeddings import (
 )
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region
-from undermap.sources.source import Source
-lazy from undermap.tables.names import find_column
-lazy from undermap.tables.samples import Samples
+from undermap.tables.columns import find_column
+from undermap.tables.reading import Layouts, read_samples
+from undermap.tables.samples import Samples
 
-# A raster this much coarser than a model's scale shows other things than the model learnt from.
-_COARSER = 1.5
-
-
-def fixed_year(option: object) -> int | None:
-    """The year that ``--year`` gives, unless it names a column."""
-    return int(str(option)) if str(option).isdigit() else None
+FEWEST_SAMPLES = 20
 
 
-def open_for_samples(
-    samples: Samples,
-    options: PredictorOptions,
-    area: AreaOptions,
-    preset: Preset,
-    *,
-    year: int | None = None,
-    for_map: bool = False,
-    scale_from_region: bool = True,
-) -> tuple[Samples, Predictors, Region]:
+class Defaults(Layouts, Protocol):
+    """A property's layouts, and the predictors that suit it."""
+
+    scale: float | None  # metres; None leaves it to the source of embeddings
+    covariates: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A table that has been read, and sources that are open but not yet read."""
+
+    samples: Samples
+    predictors: Predictors
+    region: Region
+    yes: bool
+
+    def overlay(self, *, need_covariates: bool = True, tiles: list[Grid] | None = None) -> Overlay:
+        """State the download (with that of a map's ``tiles``), then read each sample's predictors."""
+        self.predictors.confirm_download(self.samples, tiles, yes=self.yes)
+        overlay = overlay_of(self.samples, self.predictors, need_covariates=need_covariates)
+        require_enough(overlay.samples)
+        return overlay
+
+
+def read_inputs(
+    options: SurveyOptions, preset: Defaults, *, for_map: bool = False, scale_from_region: bool = True
+) -> Inputs:
+    """Without ``scale_from_region``, the default scale is the source's finest."""
+    samples = read_samples(options.samples, options.target, options, preset, needs_target=True)
+    require_enough(samples)
+    return select_predictors(samples, options, preset, for_map=for_map, scale_from_region=scale_from_region)
+
+
+def require_enough(samples: Samples) -> None:
+    """Measurements must be enough to validate a model on, and must vary."""
+    if samples.target is None:
+        return
+    if len(samples) < FEWEST_SAMPLES:
+        reasons = "; ".join(
+            f"{count:,}: {reason}" for reason, count in Counter(samples.dropped.values()).most_common(3)
+        )
+        raise InputError(
+            f"{samples.name} has {len(samples)} usable rows, and at least {FEWEST_SAMPLES} are needed. "
+            + (f"Rows left out ({reasons}). Mend these, or add samples." if reasons else "Add samples.")
+        )
+    if samples.target.min() == samples.target.max():
+        raise InputError(
+            f"In {samples.name}, {samples.target_name!r} is constant ({samples.target[0]:g} in every row), so there is "
+            "nothing to map. Check --target and --where."
+        )
+
+
+def select_predictors(
+    samples: Samples, options: InputOptions, preset: Defaults, *, for_map: bool = False, scale_from_region: bool = True
+) -> Inputs:
     """Decide how a new model will see its predictors, and where it will be used. Nothing large is read yet."""
-    asked = parse_scales(options.scale)
+    asked, year = parse_scales(options.scale), options.fixed_year
     origin = samples.embedding_origin or {}
     source = _source_to_read(samples, options, asked, year=year, for_map=for_map)
     raster = RasterSource(Path(source), "embeddings") if source and is_rasters(source) else None
-    region = open_region(area.region, area.mask, raster=raster, around=(samples.lon, samples.lat))
+    region = open_region(options.region, options.mask, raster=raster, around=(samples.lon, samples.lat))
     if source is None:
         recipe = Recipe(origin.get("source"), list(origin.get("scales", asked)))
         assert samples.embeddings is not None
@@ -67,9 +108,9 @@ def open_for_samples(
         finest = raster.cell_metres if raster else EMBEDDING.native_metres
         wanted = asked or list(origin.get("scales", []))
         if not wanted:
-            by_region = raster is None and (scale_from_region or area.region is not None)
+            by_region = raster is None and (scale_from_region or options.region is not None)
             usual = preset.scale or (
-                scale_for_region(region.spread.square_metres, area.resolution) if by_region else finest
+                scale_for_region(region.spread.square_metres, options.resolution) if by_region else finest
             )
             wanted = [scale_for_rounding(usual, samples.coordinate_step)]
             if wanted[0] > max(usual, finest):
@@ -78,7 +119,7 @@ def open_for_samples(
                     f"The coordinates are rounded to about {samples.coordinate_step:,.0f} m, so predictors are "
                     f"averaged over {wanted[0]:,.0f} m. --scale overrides this.",
                 )
-        if min(wanted) * _COARSER < finest:
+        if min(wanted) * COARSER < finest:
             samples = _told(samples, f"The embeddings' cells are {finest:,.0f} m, so that is the finest scale used.")
         recipe = Recipe(without_secrets(source), list(dict.fromkeys(max(scale, finest) for scale in wanted)))
         covariate_scale = wanted[0] if asked or preset.scale or wanted[0] > finest else None
@@ -92,7 +133,7 @@ def open_for_samples(
     recipe = replace(recipe, covariates=covariates.names, categories={name: [] for name in covariates.categorical})
     sources = [open_embeddings(source, scale) for scale in recipe.scales] if source else []
     samples, predictors = _with_years(samples, Predictors(recipe, sources, covariates.sources), year)
-    return samples, predictors, region
+    return Inputs(samples, predictors, region, options.yes)
 
 
 def _source_to_read(
@@ -117,7 +158,7 @@ def _with_years(samples: Samples, predictors: Predictors, year: int | None) -> t
     """Move each sample to a year that has a layer, and make the commonest the map year."""
     years = samples.year
     if annual := next((source for source in predictors.sources if source.years()), None):
-        _require_year(annual, year)
+        require_year(annual, year)
         years = predictors.years_for(annual, samples.year, len(samples))
         assert years is not None
         if samples.year is not None:
@@ -132,65 +173,3 @@ def _with_years(samples: Samples, predictors: Predictors, year: int | None) -> t
         distinct, counts = np.unique(years, return_counts=True)
         year = int(distinct[counts == counts.max()][-1])
     return samples, replace(predictors, recipe=replace(predictors.recipe, year=year))
-
-
-def _require_year(source: Source, year: int | None) -> None:
-    if year is not None and source.years() and year not in source.years():
-        raise InputError(f"There is no layer for {year}. Give --year one of: {', '.join(map(str, source.years()))}.")
-
-
-def reopen(
-    recipe: Recipe, options: PredictorOptions, *, year: int | None = None, embeddings: bool = True
-) -> Predictors:
-    """A stored model's predictors, from its own sources or those the user now names."""
-    if (asked := parse_scales(options.scale)) and recipe.scales and not np.allclose(asked, recipe.scales, rtol=0.2):
-        raise InputError(
-            f"The model learnt from embeddings at {_metres(recipe.scales)}, and can predict only from the same. "
-            "Leave out --scale (--resolution sets the cell size), or fit again."
-        )
-    sources = _reopen_embeddings(recipe, options, recipe.scales or asked) if embeddings else []
-    for source in sources:
-        _require_year(source, year or recipe.year)
-    if year is not None and recipe.year not in (None, year):
-        notice(
-            f"The model's map year is {recipe.year}. A map of {year} differs from it by weather and crops too, "
-            "so the difference between the two is not a measure of change."
-        )
-    return Predictors(replace(recipe, year=year or recipe.year), sources, reopen_covariates(recipe, options))
-
-
-def _reopen_embeddings(recipe: Recipe, options: PredictorOptions, scales: list[float]) -> list[Source]:
-    if options.embeddings is None and recipe.source is None:
-        raise InputError(
-            "This model learnt from a table's own embeddings, whose year and scale are unknown. Give --embeddings a "
-            "source that is made the same way, or run 'undermap map', which reads them afresh."
-        )
-    name = named_by_file(str(recipe.source)) if options.embeddings is None else named_by_user(options.embeddings)
-    finest = RasterSource(Path(name), "embeddings").cell_metres if is_rasters(name) else EMBEDDING.native_metres
-    if scales and finest > _COARSER * min(scales):
-        raise InputError(
-            f"The model learnt from embeddings at {_metres(scales)}, but the cells of {name} are {finest:,.0f} m, "
-            "so its map would be wrong. Give finer embeddings, or fit again with these."
-        )
-    return [open_embeddings(name, max(scale, finest)) for scale in scales or [finest]]
-
-
-def _metres(scales: list[float]) -> str:
-    return " and ".join(f"{scale:,.0f} m" for scale in scales)
-
-
-def check_agreement(own: Floats, from_source: Floats, deviations: Floats, source: str | None) -> None:
-    """Refuse a source whose vectors, at the samples, are not the ones that the model learnt from."""
-    both = has_values(from_source) & has_values(own)
-    if both.sum() < 3:
-        notice(f"{source} hardly overlaps the samples, so it could not be checked against their embeddings.")
-        return
-    gap = np.median(np.linalg.norm(own[both] - from_source[both], axis=1))
-    between_samples = np.sqrt(2 * np.sum(deviations**2))
-    if gap > 0.4 * between_samples:
-        raise InputError(
-            f"At the {both.sum():,} samples checked, the embeddings of {source} differ from the samples' own by "
-            f"{gap:.2f} (two samples typically differ by {between_samples:.2f}), so they are of another year, scale or "
-            "kind. Run 'undermap map' or 'fit' with these --embeddings; or, to map another year on purpose, give "
-            "--year."
-        )

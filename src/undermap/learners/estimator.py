@@ -6,22 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats, Ints, State
-from undermap.core.errors import InputError, require_choice
+from undermap.core.errors import require_choice
 from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
 from undermap.learners import LEARNERS, Regressor, regressor_class
 from undermap.learners.kriging.expansion import Evaluation
 from undermap.learners.kriging.process import Process, ProcessFit, fit_process
-from undermap.learners.target import TRANSFORMS, TargetScale
-from undermap.properties.presets import Preset
-
-
-@dataclass(frozen=True)
-class MethodOptions:
-    learner: str = "kriging"
-    transform: str | None = None
-    cv: str = "matched"
-    level: float = 0.9
+from undermap.learners.target import TargetScale
 
 
 @dataclass(frozen=True)
@@ -37,20 +28,6 @@ class Method:
 
     def __post_init__(self) -> None:
         require_choice("--learner", self.learner, LEARNERS)
-        require_choice("--transform", self.transform, TRANSFORMS)
-        check_level(self.level)
-
-    @classmethod
-    def of(cls, options: MethodOptions, preset: Preset, seed: int) -> Method:
-        transform, from_surface = options.transform or preset.transform, preset.name == "temperature"
-        return cls(
-            options.learner, transform, options.cv, float(options.level), preset.statistic, from_surface, int(seed)
-        )
-
-
-def check_level(level: float) -> None:
-    if not 0.5 <= level <= 0.999:
-        raise InputError(f"--level is a share from 0.5 to 0.999, such as 0.9, not {level:g}.")
 
 
 @dataclass(frozen=True)

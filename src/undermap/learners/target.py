@@ -9,7 +9,6 @@ from undermap.core.errors import InputError
 from undermap.features.sites import Sites
 from undermap.geo.globe import EARTH_RADIUS
 
-TRANSFORMS = ("auto", "none", "log")
 _SKEWED = 1.0
 
 

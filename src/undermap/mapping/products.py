@@ -1,25 +1,16 @@
 """What a map run writes: which files, with which bands, and how a model fills them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
-from undermap.core.options import as_numbers
 from undermap.features.predictors import Values
+from undermap.mapping.geotiff import MapFile
 from undermap.model.model import Model
-
-
-@dataclass(frozen=True)
-class MapFile:
-    """A float32 GeoTIFF; or, with ``classes``, one band of bytes with a colour table, where 0 is nodata."""
-
-    suffix: str  # added to the stem of the output's name
-    bands: dict[str, str]  # name -> units
-    tags: dict[str, str] = field(default_factory=dict)
-    classes: dict[int, tuple[str, str]] | None = None  # code -> label, "#rrggbb"
+from undermap.options import as_numbers
 
 
 class Product(Protocol):
@@ -41,12 +32,12 @@ class Product(Protocol):
 class Layers:
     """The usual layers, in one file; for a model with depth, in one file a depth."""
 
-    level: float
+    level: float | None = None  # None: the model's
     depths: tuple[float, ...] = ()
     named_by_depth: bool = False
 
     @classmethod
-    def of(cls, level: float, sampled_depths: Floats | None, depths: object = None) -> Layers:
+    def of(cls, level: float | None, sampled_depths: Floats | None, depths: object = None) -> Layers:
         """Without ``depths``, a model with depth is mapped at about its samples' median one."""
         asked = parse_depths(depths, has_depth=sampled_depths is not None)
         usual = () if sampled_depths is None else (float(f"{np.median(sampled_depths):.2g}"),)
@@ -59,7 +50,10 @@ class Layers:
     def files(self, model: Model) -> list[MapFile]:
         units = model.quantity.units or ""
         bands = {name: units if name in ("prediction", "lower", "upper") else "" for name in model.layer_names}
-        tags = {"interval_level": f"{self.level:g}", "validation_rmse": f"{model.metrics['validation']['rmse']:.6g}"}
+        tags = {
+            "interval_level": f"{self.level or model.method.level:g}",
+            "validation_rmse": f"{model.assessment.scores.rmse:.6g}",
+        }
         depth_tags = [{"depth_m": f"{depth:g}"} for depth in self.depths] or [{}]
         return [MapFile(suffix, bands, tags | own) for suffix, own in zip(self.suffixes, depth_tags, strict=True)]
 

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 import numpy as np
 
 from undermap.core.arrays import Floats
-from undermap.mapping.products import MapFile
+from undermap.mapping.geotiff import MapFile
 
 _VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 

@@ -1,5 +1,6 @@
 """Between a Model and the entries of its file. When a class changes, this module follows it and the format does not."""
 
+from dataclasses import fields
 from typing import Any
 
 from undermap.core.arrays import State
@@ -14,9 +15,19 @@ from undermap.learners.kriging.local import LocalField
 from undermap.learners.kriging.metric import Metric
 from undermap.learners.kriging.process import Process
 from undermap.learners.target import TargetScale
-from undermap.model.model import Model, Quantity, Trust
+from undermap.model.model import Model, Quantity
 from undermap.validation.applicability import Applicability
+from undermap.validation.assessment import (
+    ApplicableShare,
+    Assessment,
+    EmbeddingGain,
+    HeldOutScores,
+    Reach,
+    RuleScores,
+    Skill,
+)
 from undermap.validation.intervals import Calibration, Spread
+from undermap.validation.scores import Scores
 lazy from undermap.learners.forest.trees import Trees
 
 
@@ -135,7 +146,7 @@ _TARGET = _Fields(
     never_negative="never_negative",
 )
 _QUANTITY = _Fields(
-    Quantity,
+    dict,
     name="name",
     units="units",
     property="property",
@@ -170,20 +181,12 @@ _TRAINING = _Fields(Training, sites=("sites", _SITES), y="y", errors="errors", g
 _SPREAD = _Fields(Spread, knots="knots", heights="heights")
 _CALIBRATION = _Fields(Calibration, spread=("spread", _SPREAD), residuals="residuals")
 _APPLICABILITY = _Fields(Applicability, reference="reference", mean_distance="mean_distance", threshold="threshold")
-_TRUST = _Fields(
-    Trust,
-    region="region",
-    region_distance="region_distance",
-    held_out_distance="held_out_distance",
-    calibration=("calibration", _CALIBRATION),
-    applicability=("applicability", _APPLICABILITY),
-    depth_radius="depth_radius",
-)
 
 
 def _model(learner: str) -> _Fields:
+    """All but the assessment, which the file divides between ``trust`` and ``metrics``."""
     return _Fields(
-        Model,
+        dict,
         quantity=("quantity", _QUANTITY),
         method=("method", _METHOD),
         recipe=("recipe", _RECIPE),
@@ -194,15 +197,52 @@ def _model(learner: str) -> _Fields:
             "estimator",
             _Fields(Estimator, target=("target", _TARGET), learner=("learner", _LEARNERS[learner])),
         ),
-        trust=("trust", _TRUST),
-        metrics="metrics",
     )
 
 
 def entries_of(model: Model) -> State:
-    return _model(model.method.learner).stored(model)
+    found = model.assessment
+    trust = {
+        "region": found.region.label,
+        "region_distance": found.region.mean_distance_m,
+        "held_out_distance": found.region.held_out_distance_m,
+        "calibration": _CALIBRATION.stored(found.calibration),
+        "applicability": _APPLICABILITY.stored(found.applicability),
+        "depth_radius": found.depth_radius,
+    }
+    return _model(model.method.learner).stored(model) | {"trust": trust, "metrics": model.metrics}
 
 
 def model_from(entries: State) -> Model:
     """``entries`` have passed every check, so whatever fails here is no fault of the file."""
-    return _model(entries["method"]["learner"]).restored(entries)
+    parts, metrics = _model(entries["method"]["learner"]).restored(entries), entries["metrics"]
+    parts["quantity"] = Quantity(label=metrics["target"], **parts["quantity"])
+    return Model(**parts, assessment=_assessment(entries["trust"], metrics))
+
+
+def _assessment(trust: State, metrics: State) -> Assessment:
+    def held_out(entries: State) -> HeldOutScores:
+        return HeldOutScores(**{field.name: entries[field.name] for field in fields(HeldOutScores)})
+
+    region = metrics["region"]
+    shares = ApplicableShare(region.get("applicable_share"), region.get("applicable_share_by_depth", {}))
+    return Assessment(
+        region=Reach(trust["region"], trust["region_distance"], trust["held_out_distance"]),
+        scheme=metrics["validation"]["scheme"],
+        n_folds=metrics["validation"].get("folds"),
+        scores=held_out(metrics["validation"]),
+        calibration=_CALIBRATION.restored(trust["calibration"]),
+        applicability=_APPLICABILITY.restored(trust["applicability"]),
+        depth_radius=trust["depth_radius"],
+        random=held_out(metrics["random"]),
+        baselines={name: (RuleScores if "n" in own else Scores)(**own) for name, own in metrics["baselines"].items()},
+        datasets={name: (own["n"], held_out(own)) for name, own in metrics.get("datasets", {}).items()},
+        skill=Skill(**metrics["skill"]),
+        embeddings=EmbeddingGain(**metrics["embeddings"]),
+        n_dropped=metrics["n_dropped"],
+        n_outliers=metrics["n_outliers"],
+        rmse_without_outliers=metrics["rmse_without_outliers"],
+        applicable=shares if "applicable_share" in region else None,
+        simulated=metrics.get("simulated", False),
+        recalibrated=metrics.get("recalibrated", False),
+    )

@@ -9,6 +9,8 @@ from undermap.core.arrays import Array
 # ``str`` and ``bool`` stand for themselves, a dictionary for an object with just those keys, a list for one as long.
 type Kind = type | dict[str, Kind] | list[Kind] | Number | OneOf | ListOf | MapOf | ArrayOf | Nullable | Absent | Tagged
 
+# As a key of an object, it stands for each key that is not listed.
+ANY_OTHER = "*"
 # Its square is still a number.
 _LARGEST = 1e150
 
@@ -114,10 +116,13 @@ class Reader:
     def _object(self, value: Any, kinds: dict[str, Kind], where: str) -> dict[str, Any]:
         require(type(value) is dict, f"{where} is not an object")
         for key in value:
-            require(key in kinds, f"{where} has an unknown entry {key!r:.40}")
+            require(key in kinds or ANY_OTHER in kinds, f"{where} has an unknown entry {key!r:.40}")
         for key, kind in kinds.items():
             require(key in value or isinstance(kind, Absent), f"{where}.{key} is missing")
-        return {key: self.read(entry, kinds[key], f"{where}.{key}") for key, entry in value.items()}
+        return {
+            key: self.read(entry, kinds[key if key in kinds else ANY_OTHER], f"{where}.{key}")
+            for key, entry in value.items()
+        }
 
     def _array(self, value: Any, kind: ArrayOf, where: str) -> Array:
         array = self.array(self._object(value, {"$array": Number(0, 1e9, whole=True)}, where)["$array"])

@@ -1,6 +1,6 @@
 """A validated model, and what it says about a place."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,16 +14,17 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.estimator import Estimator, Method, Training
 from undermap.learners.kriging.feature_sums import nearest_sample
-from undermap.properties.presets import preset_for
-from undermap.validation.applicability import Applicability, DepthSupport
-from undermap.validation.intervals import Calibration, Situation
+from undermap.validation.applicability import DepthSupport
+from undermap.validation.assessment import Assessment
+from undermap.validation.intervals import ErrorPredictors
 
 LAYERS = ("prediction", "lower", "upper", "dissimilarity", "applicable")
 
 
 @dataclass(frozen=True)
 class Quantity:
-    name: str
+    name: str  # of the column
+    label: str  # in reports
     units: str | None = None
     property: str | None = None  # the preset
     depth_column: str | None = None
@@ -31,27 +32,14 @@ class Quantity:
     interval: str | None = None  # the centimetres of a soil profile that each value stands for
     stock: bool = False  # whether the column's contents were summed into stocks
 
-    def label(self) -> str:
-        """Where a preset converts the values, the column's name may state other units than theirs."""
-        preset = preset_for(self.property)
-        name = preset.label if preset.units and preset.label else self.name
-        return name + " stock" * self.stock + (f" at {self.interval} cm" if self.interval else "")
-
-
-@dataclass(frozen=True)
-class Trust:
-    """What validation for one region found. It does not hold for a region that lies much farther from the samples."""
-
-    region: str
-    region_distance: float  # the mean, in metres, from the region to the nearest sample
-    held_out_distance: float  # the same, from a held-out row to the nearest row that predicted it
-    calibration: Calibration
-    applicability: Applicability
-    depth_radius: float | None = None
-
 
 @dataclass(frozen=True)
 class Model:
+    """A fitted learner with its predictors and what validation found.
+
+    Get one from ``fit`` or ``load_model``, and give it to ``predict``, ``suggest`` or ``summarize``.
+    """
+
     quantity: Quantity
     method: Method
     recipe: Recipe
@@ -59,14 +47,53 @@ class Model:
     training: Training
     years: Ints | None  # of each sample's layer
     estimator: Estimator
-    trust: Trust
-    metrics: State
+    assessment: Assessment
+
+    @property
+    def metrics(self) -> State:
+        """The content of metrics.json."""
+        recipe, found = self.recipe, self.assessment
+        shares: State = {} if found.applicable is None else {"applicable_share": found.applicable.overall}
+        if found.applicable and found.applicable.by_depth:
+            shares["applicable_share_by_depth"] = found.applicable.by_depth
+        folds = {} if found.n_folds is None else {"folds": found.n_folds}
+        datasets = {name: {"n": n, **asdict(own)} for name, (n, own) in found.datasets.items()}
+        return {
+            "n_samples": len(self.training.y),
+            "n_dropped": found.n_dropped,
+            "n_outliers": found.n_outliers,
+            "rmse_without_outliers": found.rmse_without_outliers,
+            "target": self.quantity.label,
+            "units": self.quantity.units,
+            "learner": self.method.learner,
+            "transform": "log" if self.in_logs else "none",
+            "statistic": self.method.statistic,
+            "level": self.method.level,
+            "seed": self.method.seed,
+            "predictors": {name: getattr(recipe, name) for name in ("source", "scales", "year", "covariates")},
+            "validation": {"scheme": found.scheme, **folds, **asdict(found.scores)},
+            "random": {"scheme": "random", **asdict(found.random)},
+            "baselines": {name: asdict(own) for name, own in found.baselines.items()},
+            **({"datasets": datasets} if datasets else {}),
+            "skill": found.skill._asdict(),
+            "embeddings": found.embeddings._asdict(),
+            "region": {
+                **found.region._asdict(),
+                "beyond_validation": found.region.beyond_validation,
+                "dissimilarity_threshold": found.applicability.threshold,
+                **shares,
+            },
+            **{name: True for name in ("simulated", "recalibrated") if getattr(found, name)},
+        }
+
+    @property
+    def in_logs(self) -> bool:
+        return self.estimator.target.log_offset is not None
 
     @property
     def layer_names(self) -> tuple[str, ...]:
         # Hazard work takes a site term as a median and a logarithmic standard deviation.
-        in_logs = self.method.statistic == "median" and self.estimator.target.log_offset is not None
-        return (*LAYERS, "sigma_ln") if in_logs else LAYERS
+        return (*LAYERS, "sigma_ln") if self.method.statistic == "median" and self.in_logs else LAYERS
 
     @property
     def has_depth(self) -> bool:
@@ -95,9 +122,11 @@ class Model:
                     nearest_sample(surface_features(sites), self._reference) if features is None else features
                 )
                 ground_distance = self.ground_distance(xyz) if ground is None else arc_length(ground)
-            spread = self.trust.calibration.spread.at(Situation(feature_distance, ground_distance, mean, depth))
-            dissimilarity = self.trust.applicability.dissimilarity(feature_distance)
-            applicable = self.trust.applicability.inside(dissimilarity) & known_classes
+            spread = self.assessment.calibration.spread.at(
+                ErrorPredictors(feature_distance, ground_distance, mean, depth)
+            )
+            dissimilarity = self.assessment.applicability.dissimilarity(feature_distance)
+            applicable = self.assessment.applicability.inside(dissimilarity) & known_classes
             if depth is not None:
                 applicable &= self._depth_support.supports(xyz, depth)
             predictions.append(Prediction(self, sites, mean, spread, dissimilarity, applicable))
@@ -109,13 +138,13 @@ class Model:
 
     @shared_property
     def _reference(self) -> Floats:
-        return surface_features(self.training.sites)[self.trust.applicability.reference]
+        return surface_features(self.training.sites)[self.assessment.applicability.reference]
 
     @shared_property
     def _depth_support(self) -> DepthSupport:
         sites = self.training.sites
-        assert sites.depth is not None and self.trust.depth_radius is not None
-        return DepthSupport(sites.xyz, sites.depth, self.trust.depth_radius)
+        assert sites.depth is not None and self.assessment.depth_radius is not None
+        return DepthSupport(sites.xyz, sites.depth, self.assessment.depth_radius)
 
 
 @dataclass(frozen=True)
@@ -139,11 +168,11 @@ class Prediction:
         value = self.expected if model.method.statistic == "mean" else target.quantile(self.mean, self.sites)
         lower, upper = (
             target.quantile(self.mean + multiple * self.spread, self.sites)
-            for multiple in model.trust.calibration.bounds(level or model.method.level)
+            for multiple in model.assessment.calibration.bounds(level or model.method.level)
         )
         layers = (value, np.minimum(lower, value), np.maximum(upper, value), self.dissimilarity, self.applicable * 1.0)
         return dict(zip(model.layer_names, (*layers, target.location(self.sites)[1] * self.spread), strict=False))
 
     def probability_below(self, value: float) -> Floats:
         standard = self.model.estimator.target.forward(np.full(len(self.mean), value), self.sites)
-        return self.model.trust.calibration.share_below((standard - self.mean) / self.spread)
+        return self.model.assessment.calibration.share_below((standard - self.mean) / self.spread)

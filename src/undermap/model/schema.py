@@ -6,7 +6,7 @@ Files of this format exist: to store anything else, add a version.
 
 from math import inf
 
-from undermap.model.entries import Absent, ArrayOf, Kind, ListOf, MapOf, Nullable, Number, OneOf, Tagged
+from undermap.model.entries import ANY_OTHER, Absent, ArrayOf, Kind, ListOf, MapOf, Nullable, Number, OneOf, Tagged
 
 FORMAT_VERSION = 1
 DIMENSIONS_A_SCALE = 64
@@ -25,7 +25,7 @@ _SCHEME, _STATISTIC = OneOf(("matched", "random", "block", "group")), OneOf(("me
 _QUANTITY: Kind = {
     "name": str,
     "units": Nullable(str),
-    "property": Nullable(OneOf(("soc", "vs30", "temperature"))),
+    "property": Nullable(str),
     "depth_column": Nullable(str),
     "depth_units": Nullable(str),
     "interval": Nullable(str),
@@ -204,7 +204,7 @@ _SCORES: dict[str, Kind] = {
     "r2_log": Nullable(_ANY),
 }
 _HELD_OUT = _SCORES | {"coverage": _SHARE, "interval_width": _SIZE, "interval_score": _SIZE}
-_SLOPE_PROXY: Kind = _SCORES | {"n": _COUNT, "regime": str, "model_rmse": _SIZE, "model_rmse_log": Nullable(_SIZE)}
+_RULE_OF_THUMB: Kind = _SCORES | {"n": _COUNT, "regime": str, "model_rmse": _SIZE, "model_rmse_log": Nullable(_SIZE)}
 _METRICS: Kind = {
     "n_samples": _COUNT,
     "n_dropped": _COUNT,
@@ -224,7 +224,7 @@ _METRICS: Kind = {
         "depth_only": Absent(_SCORES),
         "mean": _SCORES,
         "kriging_without_embeddings": _SCORES,
-        "slope_proxy": Absent(_SLOPE_PROXY),
+        ANY_OTHER: Absent(_RULE_OF_THUMB),
     },
     "datasets": Absent(MapOf(_HELD_OUT | {"n": _COUNT})),
     "skill": {"has_skill": bool, "against": OneOf(("mean", "depth_only")), "p_value": _SIZE},

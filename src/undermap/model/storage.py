@@ -59,7 +59,17 @@ def fingerprint(model: Model) -> str:
 
 
 def load_model(source: Any) -> Model:
-    """Open a model file, or the one in a folder. A model, or a result that holds one, is passed through."""
+    """Open a model once, to use it many times or to read its ``metrics``. Opening one runs no code.
+
+    Parameters
+    ----------
+    source : path, Model or result of ``fit``
+        A model file, or the folder that holds one. A model, or a result that holds one, is passed through.
+
+    Returns
+    -------
+    Model
+    """
     if isinstance(model := getattr(source, "model", source), Model):
         return model
     path = Path(source) / FILE_NAME if Path(source).is_dir() else Path(source)

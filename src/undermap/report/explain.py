@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from undermap.report import explain_figures as draw
 from undermap.report.page import write_page
-from undermap.studies.explain.cards import STRONG
-from undermap.studies.explain.findings import findings
+from undermap.studies.explain.cards import STRONG, findings
 from undermap.studies.explain.groups import POOLED
 from undermap.studies.explain.importance import CLUSTER_CORRELATION
-from undermap.studies.explain.study import TABLES, Study
+from undermap.studies.explain.study import TABLES, Explanation
 from undermap.tables.samples import Samples
 
 type Tables = dict[str, pd.DataFrame]
@@ -32,7 +31,7 @@ _HEADINGS = draw.SCORE_NAMES | {
 }
 
 
-def write_report(path: Path, study: Study, samples: Samples, credits: list[str]) -> None:
+def write_explain_report(path: Path, study: Explanation, samples: Samples, credits: list[str]) -> None:
     tables = {name: study.tables.get(name, pd.DataFrame()) for name in TABLES}
     leading = [card.feature for card in study.cards]
     scores = tables["scores"].assign(scheme=tables["scores"]["scheme"].map(_SCHEMES))
@@ -52,7 +51,7 @@ def write_report(path: Path, study: Study, samples: Samples, credits: list[str])
         findings=findings(study.tables),
         tables={name: _headed(table) for name, table in shown.items() if len(table)},
         figures={
-            "map": draw.sample_map(samples.lon, samples.lat, samples.dataset),
+            "map": draw.dataset_map(samples.lon, samples.lat, samples.dataset),
             **_correlation_figures(tables),
             **_forest_figures(tables),
             **_meaning_figures(tables, leading[:_MOST_COLUMNS]),

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from undermap.core.arrays import Array, Floats
 from undermap.geo.globe import to_lonlat, to_xyz, wrap_longitude
-from undermap.report.page import COLOURS, literal, new_figure
+from undermap.report.page import COLOURS, literal, new_axes, new_figure
 
 SCORE_NAMES: dict[str, str] = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "nrmse": "nRMSE"}
 _BARS = 20
@@ -22,13 +22,11 @@ def _label(text: object) -> str:
 
 
 def _ranked_axes(names: pd.Series, measure: str, width: float = 4.2) -> tuple[Figure, Axes, Array]:
-    figure, places = new_figure(width, 1.2 + 0.19 * len(names)), np.arange(len(names))
-    axes = figure.subplots()
+    (figure, axes), places = new_axes(width, 1.2 + 0.19 * len(names)), np.arange(len(names))
     axes.set_yticks(places, list(map(_label, names)), fontsize=9)
     axes.set(ylim=(len(names) - 0.3, -0.7), xlabel=measure)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.axvline(0, color="0.5", linewidth=0.8)
-    axes.spines[["top", "right"]].set_visible(False)
     return figure, axes, places
 
 
@@ -36,7 +34,7 @@ def _legend(figure: Figure) -> None:
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
 
 
-def sample_map(lon: Floats, lat: Floats, dataset: Array | None) -> Figure:
+def dataset_map(lon: Floats, lat: Floats, dataset: Array | None) -> Figure:
     figure = new_figure(6.4, 4.0)
     axes, labels = figure.subplots(), pd.Series("" if dataset is None else dataset, range(len(lon)))
     lon = wrap_longitude(lon, float(to_lonlat(to_xyz(lon, lat).mean(axis=0))[0]))
@@ -143,8 +141,7 @@ def held_out_bars(importance: pd.DataFrame, names: str) -> Figure:
 
 
 def learning_curve(curve: pd.DataFrame) -> Figure:
-    figure = new_figure(4.2, 3.2)
-    axes = figure.subplots()
+    figure, axes = new_axes(4.2, 3.2)
     for (model, label), colour in zip(
         {"combined": "With the others", "local": "Local alone"}.items(), COLOURS, strict=False
     ):
@@ -154,6 +151,5 @@ def learning_curve(curve: pd.DataFrame) -> Figure:
             part["local_samples"], part["rmse_lowest"], part["rmse_highest"], color=colour, alpha=0.15, linewidth=0
         )
     axes.set(xlabel="Local samples", ylabel="RMSE", xticks=curve["local_samples"].unique())
-    axes.spines[["top", "right"]].set_visible(False)
     _legend(figure)
     return figure

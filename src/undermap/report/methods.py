@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from undermap import __version__
+from undermap.core.numbers import amount, distance, number
 from undermap.model.model import Model
-from undermap.report.numbers import amount, distance, number
 
 _LEARNERS = {
     "kriging": (
@@ -29,8 +29,7 @@ _SOURCES = {None: "supplied with the samples", "archive": "from the public archi
 
 
 def methods_paragraph(model: Model) -> str:
-    metrics, recipe, method = model.metrics, model.recipe, model.method
-    validation, units = metrics["validation"], model.quantity.units
+    recipe, method, scores, units = model.recipe, model.method, model.assessment.scores, model.quantity.units
     details = [_SOURCES.get(recipe.source) or f"from {Path(str(recipe.source)).name}"]
     if recipe.scales:
         details.append("at a scale of " + " and ".join(map(distance, recipe.scales)))
@@ -43,22 +42,22 @@ def methods_paragraph(model: Model) -> str:
     if getattr(model.estimator.learner, "local", None) is not None:
         learner += ", and solved with inducing points and a Vecchia approximation"
     sentences = [
-        f"We modelled {model.quantity.label()} at {metrics['n_samples']:,} samples with undermap {__version__}, "
-        f"from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"
+        f"We modelled {model.quantity.label} at {len(model.training.y):,} samples with undermap "
+        f"{__version__}, from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"
         f"{' and ' * bool(others)}{', '.join(others)}.",
         f"The learner was {learner}.",
         "It was fitted to the residuals from a linear trend in depth, scaled by their growth with depth."
         * model.has_depth,
         f"The target was modelled as a logarithm, and predictions are the back-transformed {method.statistic}."
-        * (metrics["transform"] == "log"),
-        f"Error was estimated by {validation['folds']}-fold {_SCHEMES[method.cv]}; the transform and all tuning were "
-        "chosen again in each fold, and rows at one position were held out together.",
-        f"The RMSE was {amount(validation['rmse'], units)}, the MAE {amount(validation['mae'], units)} and R² "
-        f"{number(validation['r2'], 2)}.",
+        * model.in_logs,
+        f"Error was estimated by {model.assessment.n_folds}-fold {_SCHEMES[method.cv]}; the transform and "
+        "all tuning were chosen again in each fold, and rows at one position were held out together.",
+        f"The RMSE was {amount(scores.rmse, units)}, the MAE {amount(scores.mae, units)} and R² "
+        f"{number(scores.r2, 2)}.",
         f"The {method.level:.0%} prediction intervals scale a spread, which grows with distance from the samples on "
         "the ground and among the predictors, by conformal quantiles of the held-out errors; scored with the other "
-        f"folds' quantiles, they covered {validation['coverage']:.1%}.",
+        f"folds' quantiles, they covered {scores.coverage:.1%}.",
         "The area of applicability follows Meyer and Pebesma (2021), unweighted, with a dissimilarity threshold of "
-        f"{number(model.trust.applicability.threshold)}.",
+        f"{number(model.assessment.applicability.threshold)}.",
     ]
     return " ".join(filter(None, sentences))

@@ -1,21 +1,34 @@
-"""The report of ``fit`` and ``map``."""
+"""What ``fit`` and ``map`` write: the model, its scores and its report."""
 
-from importlib import import_module
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
-from undermap.core.arrays import State
-from undermap.geo.region import Region
-from undermap.mapping.writing import Preview
-from undermap.model.building import Built
+from undermap.mapping.geotiff import Preview
+from undermap.model.fitting import ModelFit
 from undermap.model.model import Model
-from undermap.report import diagnostics, maps
+from undermap.model.storage import FILE_NAME, save_model
+from undermap.report.figures import (
+    class_map,
+    continuous_map,
+    observed_against_predicted,
+    plain_log_ticks,
+    samples_in_region,
+)
 from undermap.report.methods import methods_paragraph
-from undermap.report.page import Picture, Section, commonest_reasons, write_page
+from undermap.report.page import COLOURS, Picture, Section, new_axes, write_page
 from undermap.report.verdict import verdict
 from undermap.sources.covariates import credits_of
+from undermap.tables.writing import write_table
+from undermap.validation.assessment import INTERPOLATION, CrossValidation
+from undermap.validation.held_out import HeldOut
+from undermap.validation.scores import Scores
 
 _MOST_LISTED = 500
 _MOST_DEPTHS_DRAWN = 6
@@ -23,30 +36,38 @@ _APPLICABLE = {0: ("Outside", "#D55E00"), 1: ("Applicable", "#bfdcec")}
 _RIVALS = {
     "mean": "The samples' average",
     "depth_only": "Depth alone",
-    "kriging_without_embeddings": "Kriging without embeddings",
-    "slope_proxy": "Slope proxy (Wald and Allen)",
+    INTERPOLATION: "Kriging without embeddings",
 }
 _SCORES = {"rmse": "RMSE", "mae": "MAE", "bias": "Bias", "r2": "R²", "coverage": "Coverage"}
+_LEVELS = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
-def write_model_report(path: Path, built: Built, region: Region, previews: list[Preview]) -> None:
-    model, samples, metrics = built.model, built.samples, built.model.metrics
-    cv, dropped = built.held_out_table(), samples.dropped_rows()
-    suspects = cv.loc[built.outliers, ["row", "lon", "lat", "observed", "prediction"]]
+class Sections(Protocol):
+    def sections(self, fit: ModelFit, previews: list[Preview]) -> list[Section]:
+        """What a property adds to the report."""
+        ...
+
+
+def write_fit(stage: Path, fit: ModelFit, previews: list[Preview], preset: Sections) -> None:
+    model, samples, cv, dropped = fit.model, fit.samples, fit.held_out_table(), fit.samples.dropped_rows()
+    save_model(model, stage / FILE_NAME)
+    (stage / "metrics.json").write_text(json.dumps(model.metrics, indent=2, allow_nan=False) + "\n")
+    write_table(cv, stage / "cv.csv")
+    write_table(dropped, stage / "dropped.csv")
+    suspects = cv.loc[fit.outliers, ["row", "lon", "lat", "observed", "prediction"]]
     with_layers = [preview for preview in previews if "prediction" in preview.layers][:_MOST_DEPTHS_DRAWN]
     write_page(
-        path,
+        stage / "report.html",
         "model.html",
-        metrics=metrics,
+        model=model,
         samples=samples,
-        verdict=verdict(metrics),
-        maps=[p for preview in with_layers for p in _maps(built, preview)] or [_samples_and_region(built, region)],
-        sections=_property_sections(built, previews),
-        scores=_score_table(metrics),
-        datasets=_rows("Dataset", metrics.get("datasets", {})),
-        diagnostics=_diagnostics(built),
+        verdict=verdict(model),
+        maps=[p for preview in with_layers for p in _maps(fit, preview)] or [_samples_and_region(fit)],
+        sections=preset.sections(fit, previews),
+        scores=_score_table(fit),
+        datasets=_rows("Dataset", {name: scores for name, (_, scores) in model.assessment.datasets.items()}),
+        diagnostics=_diagnostics(fit),
         suspects=suspects.head(_MOST_LISTED).astype({"row": str}).assign(lon=_degrees("lon"), lat=_degrees("lat")),
-        reasons=commonest_reasons(dropped),
         dropped=dropped.head(_MOST_LISTED).astype(str),
         methods=methods_paragraph(model),
         credits=credits_of(model.recipe.covariate_sources, model.years),
@@ -54,7 +75,7 @@ def write_model_report(path: Path, built: Built, region: Region, previews: list[
 
 
 def target_label(model: Model) -> str:
-    name, units = model.quantity.label(), model.quantity.units
+    name, units = model.quantity.label, model.quantity.units
     return f"{name} ({units})" if units else name
 
 
@@ -62,24 +83,24 @@ def _degrees(column: str) -> object:
     return lambda table: table[column].map("{:.5f}".format)
 
 
-def _maps(built: Built, preview: Preview) -> list[Picture]:
-    model, layers, grid = built.model, preview.layers, preview.grid
-    places, label = (built.samples.lon, built.samples.lat), target_label(model)
+def _maps(fit: ModelFit, preview: Preview) -> list[Picture]:
+    model, layers, grid = fit.model, preview.layers, preview.grid
+    places, label = (fit.samples.lon, fit.samples.lat), target_label(model)
     where = f" at {preview.file.tags['depth_m']} m" if "depth_m" in preview.file.tags else ""
     width = layers["upper"] - layers["lower"]
     return [
         Picture(
-            maps.continuous_map(grid, layers["prediction"], label, places),
+            continuous_map(grid, layers["prediction"], label, places),
             f"Prediction{where}",
             f"The {model.method.statistic}. Dots are samples; north is up.",
         ),
         Picture(
-            maps.continuous_map(grid, width, f"Interval width, {label}", places, "magma_r"),
+            continuous_map(grid, width, f"Interval width, {label}", places, "magma_r"),
             f"Uncertainty{where}",
             f"The width of the {model.method.level:.0%} interval for a new measurement.",
         ),
         Picture(
-            maps.class_map(grid, layers["applicable"], _APPLICABLE, places),
+            class_map(grid, layers["applicable"], _APPLICABLE, places),
             f"Applicability{where}",
             "Outside, the ground is unlike any that the model was tested on"
             + (", or too few wells nearby reach this depth." if where else "."),
@@ -87,48 +108,62 @@ def _maps(built: Built, preview: Preview) -> list[Picture]:
     ]
 
 
-def _samples_and_region(built: Built, region: Region) -> Picture:
-    samples, spread = built.samples, region.spread
-    lon, lat = np.concatenate([samples.lon, spread.lon]), np.concatenate([samples.lat, spread.lat])
-    grid = maps.grid_around(lon, lat)
-    figure = maps.sample_map(
-        grid, (samples.lon, samples.lat), built.model.training.y, target_label(built.model), (spread.lon, spread.lat)
-    )
+def _samples_and_region(fit: ModelFit) -> Picture:
+    region = fit.validation.region
+    figure = samples_in_region(fit.samples, region, target_label(fit.model))[0]
     return Picture(figure, "Samples", f"Grey is the region that was validated for: {region.label}.")
 
 
-def _diagnostics(built: Built) -> list[Picture]:
-    model, held_out = built.model, built.validation.held_out
-    scatter = diagnostics.observed_against_predicted(
-        model.training.y, held_out.prediction, target_label(model), logarithmic=model.metrics["transform"] == "log"
+def _score_table(fit: ModelFit) -> pd.DataFrame:
+    found, titles = fit.model.assessment, _RIVALS | ({fit.rule.key: fit.rule.title} if fit.rule else {})
+    ours = {f"This model, {found.scheme} folds": found.scores, "This model, random folds": found.random}
+    return _rows("Method", ours | {titles[name]: scores for name, scores in found.baselines.items()})
+
+
+def _rows(heading: str, by_name: Mapping[str, Scores]) -> pd.DataFrame:
+    table = pd.DataFrame(map(asdict, by_name.values()), list(by_name)).reindex(columns=list(_SCORES)).astype(float)
+    return table.rename(columns=_SCORES).rename_axis(heading).reset_index()
+
+
+def _diagnostics(fit: ModelFit) -> list[Picture]:
+    model, held_out = fit.model, fit.validation.held_out
+    scatter = observed_against_predicted(
+        model.training.y, held_out.prediction, target_label(model), logarithmic=model.in_logs
     )
     return [
         Picture(scatter, "Observed against predicted", "Each sample was predicted by a model that had not seen it."),
+        Picture(_interval_calibration(held_out), "Interval calibration", "Honest intervals follow the diagonal."),
         Picture(
-            diagnostics.interval_calibration(held_out), "Interval calibration", "Honest intervals follow the diagonal."
-        ),
-        Picture(
-            diagnostics.fold_distances(built.validation, model.method.cv),
+            _fold_distances(fit.validation),
             "Fold distances",
             "The estimate suits the region when the folds' curve follows the region's.",
         ),
     ]
 
 
-def _score_table(metrics: State) -> pd.DataFrame:
-    rows = {
-        "This model, random folds": metrics["random"],
-        **{_RIVALS[name]: found for name, found in metrics["baselines"].items()},
+def _interval_calibration(held_out: HeldOut) -> Figure:
+    figure, axes = new_axes(4.2, 4.0)
+    observed = held_out.training.y
+    covered = [np.mean((lower <= observed) & (observed <= upper)) for lower, upper in map(held_out.interval, _LEVELS)]
+    axes.plot([0, 100], [0, 100], color=COLOURS[-1], linewidth=1)
+    axes.plot(100 * np.array(_LEVELS), 100 * np.array(covered), "o-", color=COLOURS[0])
+    axes.set(xlabel="Meant to hold (%)", ylabel="Held (%)", xlim=(0, 102), ylim=(0, 102))
+    return figure
+
+
+def _fold_distances(validation: CrossValidation) -> Figure:
+    figure, axes = new_axes(4.2, 4.0)
+    curves = {
+        "Region": validation.region_distances,
+        f"{validation.method.cv.capitalize()} folds": validation.held_out.errors.predictors.ground_distance,
+        "Random folds": validation.random.errors.predictors.ground_distance,
     }
-    return _rows("Method", {f"This model, {metrics['validation']['scheme']} folds": metrics["validation"]} | rows)
-
-
-def _rows(heading: str, by_name: dict[str, State]) -> pd.DataFrame:
-    table = pd.DataFrame.from_dict(by_name, orient="index").reindex(columns=list(_SCORES)).astype(float)
-    return table.rename(columns=_SCORES).rename_axis(heading).reset_index()
-
-
-def _property_sections(built: Built, previews: list[Preview]) -> list[Section]:
-    if (name := built.model.quantity.property) in ("vs30", "temperature"):
-        return import_module(f"undermap.report.{name}").sections(built, previews)
-    return []
+    shares = np.linspace(0.01, 1, 100)
+    unit, metres = ("km", 1000) if np.median(validation.region_distances) > 2000 else ("m", 1)
+    quantiles = np.maximum([np.quantile(distances, shares) for distances in curves.values()], 1.0) / metres
+    for label, distances, colour, line in zip(curves, quantiles, ("k", *COLOURS), ("-", "-", "--"), strict=False):
+        axes.plot(distances, 100 * shares, line, color=colour, label=label)
+    axes.set(xscale="log", xlabel=f"Distance to the nearest training sample ({unit})", ylabel="Share within it (%)")
+    plain_log_ticks(axes, "x", quantiles.min(), quantiles.max())
+    axes.legend(frameon=False, loc="upper left", fontsize=9)
+    return figure

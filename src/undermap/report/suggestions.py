@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.spatial import KDTree
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Floats
 from undermap.geo.grid import Grid
 from undermap.mapping.style import colour_range
 from undermap.model.model import Model
-from undermap.report.maps import Points, draw_samples, grid_around, map_axes
+from undermap.report.figures import Points, draw_samples, grid_around, map_axes, placing
 from undermap.report.page import COLOURS, literal
 
 _MOST_NUMBERED = 60
@@ -31,18 +31,13 @@ def suggestion_figure(
         axes.set_subplotspec(panels[0])
         _draw_gains(figure.add_subplot(panels[1]), table["expected_gain"].to_numpy(), has_model=model is not None)
     shown = _filled(grid, region, np.ones(len(region[0])) if errors is None else errors)
-    placing: State = {
-        "extent": (0, grid.width, grid.height, 0),
-        "aspect": axes.get_aspect(),
-        "interpolation": "nearest",
-    }
     if model is None or errors is None:
-        axes.imshow(shown, cmap=ListedColormap(["#dde2e7"]), **placing)
+        axes.imshow(shown, cmap=ListedColormap(["#dde2e7"]), **placing(axes, grid))
     else:
         low, high = colour_range(errors)
-        shades = axes.imshow(shown, cmap=_BLUES, vmin=low, vmax=high, **placing)
+        shades = axes.imshow(shown, cmap=_BLUES, vmin=low, vmax=high, **placing(axes, grid))
         units = f" ({model.quantity.units})" if model.quantity.units else ""
-        label = literal(f"Expected error of {model.quantity.label()} today{units}. White dots are the samples so far")
+        label = literal(f"Expected error of {model.quantity.label} today{units}. White dots are the samples so far")
         figure.colorbar(shades, ax=axes, location="bottom", extend="both", aspect=32, pad=0.02).set_label(label, size=9)
         draw_samples(axes, grid, model.sample_positions)
     rows, columns = grid.to_cells(*places)
@@ -50,7 +45,7 @@ def suggestion_figure(
     axes.scatter(columns, rows, s=125 if numbered else 22, color=COLOURS[1], edgecolors="black", lw=0.6, zorder=6)
     for rank, (row, column) in enumerate(zip(rows, columns, strict=True) if numbered else (), 1):
         axes.text(column, row, str(rank), ha="center", va="center_baseline", size=7, zorder=7)
-    simulated = " (simulated)" if model and model.metrics.get("simulated") else ""
+    simulated = " (simulated)" if model and model.assessment.simulated else ""
     axes.set_title(f"{len(table):,} place(s) to sample{simulated}", size=11)
     return figure
 

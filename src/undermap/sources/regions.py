@@ -9,17 +9,16 @@ import shapely
 
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
-from undermap.core.options import as_list
 from undermap.core.outputs import file_stamps
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
 from undermap.geo.region import Area, Polygons, Region
+from undermap.options import as_list
 from undermap.sources.raster_file import RASTER_SUFFIXES
 from undermap.sources.rasters import RasterSource
 from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
 lazy from undermap.sources.conus import conus_outline
-lazy from undermap.tables.options import TableOptions
-lazy from undermap.tables.reading import read_samples
+lazy from undermap.tables.reading import read_places
 
 
 class Footprint(Area):
@@ -113,5 +112,5 @@ def _of_shapes(label: str, shapes: Any) -> Region:
 
 
 def _of_table(label: str, table: Any) -> Region:
-    points = read_samples(table, None, TableOptions())
+    points = read_places(table)
     return region_of_points(label, points.lon, points.lat)

@@ -3,17 +3,100 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.spatial import KDTree
 from scipy.special import stdtrit
 
 from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.errors import InputError
+from undermap.core.numbers import amount, number
+from undermap.core.progress import notice
+from undermap.geo.globe import place_numbers
 from undermap.learners.estimator import Training
+from undermap.model.model import Model, Quantity
+from undermap.studies.suggest.choosing import STRATUM, STRATUM_SHARE
+from undermap.tables.columns import find_column, labels, numbers, refuse_cells
+from undermap.tables.measurements import values_of
+from undermap.tables.samples import Samples
+from undermap.tables.units import LENGTH, PER_CENT, Units
+from undermap.validation.folds import spatial_blocks
 
 CONFIDENCE = 0.95
 _SAME_PLACE_METRES = 1.5
+_ANOTHER_UNIT = 6.0
 
 
-def in_training(training: Training, xyz: Floats, observed: Floats, coordinate_step: float) -> Flags:
+def audit(
+    model: Model, samples: Samples, observed: Floats, layers: dict[str, Floats], level: float
+) -> tuple[State, Flags]:
+    """The scores, and which rows were independent of the model and so count in them."""
+    xyz = samples.xyz
+    fresh = ~_in_training(model.training, xyz, observed, samples.coordinate_step)
+    found: State = {
+        "n": int(fresh.sum()),
+        "n_in_training": int((~fresh).sum()),
+        "n_dropped": len(samples.dropped),
+        "units": model.quantity.units,
+        "level": level,
+    }
+    if fresh.any():
+        name, design = _design(samples, xyz, fresh)
+        found |= {"design": name} | audit_scores(observed[fresh], {k: v[fresh] for k, v in layers.items()}, design)
+        found["against_validation"] = {
+            name: "above" if bounds[0] > promised else "below" if bounds[1] < promised else "in line with"
+            for name, promised in (("rmse", model.assessment.scores.rmse), ("coverage", level))
+            if (bounds := found["intervals"].get(name))
+        }
+    return found, fresh
+
+
+def check_interval(modelled: str | None, measured: str | None) -> None:
+    if modelled and measured is None:
+        notice(f"Each row is taken to stand for {modelled} cm, as the model's do. For horizons, give --interval.")
+    elif modelled and measured != modelled:
+        raise InputError(f"The model predicts {modelled} cm, not {measured}. Give --interval {modelled}.")
+
+
+def refuse_other_units(samples: Samples, quantity: Quantity, predicted: Floats) -> None:
+    found, expected = float(np.median(values_of(samples))), float(np.median(predicted))
+    if min(found, expected) > 0 and max(found / expected, expected / found) > _ANOTHER_UNIT:
+        raise InputError(
+            f"In {samples.name}, {samples.target_name!r} is about {number(found)} where the model expects "
+            f"{amount(expected, quantity.units)}, so it may be in other units. State them with --units."
+        )
+
+
+def in_model_units(samples: Samples, quantity: Quantity, kinds: list[Units], remedy: str) -> Floats:
+    observed, theirs, ours = values_of(samples), samples.units, quantity.units
+    if theirs is None or ours is None or theirs.casefold() == ours.casefold():
+        return observed
+    for kind in (*kinds, LENGTH):
+        source, wanted = kind.named(theirs), kind.named(ours)
+        if source and wanted and (source.name in PER_CENT) == (wanted.name in PER_CENT):
+            notice(f"{samples.target_name} was converted from {theirs} to the model's {ours}.")
+            return (observed - source.zero) * source.factor / wanted.factor + wanted.zero
+    raise InputError(
+        f"In {samples.name}, {samples.target_name!r} is in {theirs}, but the model predicts {ours}. {remedy}"
+    )
+
+
+def _design(samples: Samples, xyz: Floats, fresh: Flags) -> tuple[str, Design]:
+    if all(find_column(samples.table, name) for name in (STRATUM, STRATUM_SHARE)):
+        shares = numbers(samples, STRATUM_SHARE)
+        complaint = "is not the share that 'suggest --audit' wrote. Restore it, or remove the column"
+        refuse_cells(samples, str(find_column(samples.table, STRATUM_SHARE)), ~(shares > 0), complaint)
+        strata = pd.factorize(labels(samples, STRATUM)[fresh])[0]
+        first = np.unique(strata, return_index=True)[1]
+        if (share := shares[fresh][first].sum()) < 0.99:
+            notice(f"Some strata have no measurement, so the scores speak for {share:.0%} of the region.")
+        return "stratified", Design.stratified(strata, shares[fresh])
+    # Neighbouring errors are alike, so a block of ground or a group counts as one observation.
+    groups = None if samples.group is None or len(set(samples.group[fresh])) < 2 else samples.group[fresh]
+    places = place_numbers(xyz[fresh])
+    return "unweighted", Design.clustered(spatial_blocks(xyz[fresh], groups=groups) if places.any() else places)
+
+
+def _in_training(training: Training, xyz: Floats, observed: Floats, coordinate_step: float) -> Flags:
     """Rows at a sample's position, or with its very value and within the rounding of their own coordinates."""
     tree = KDTree(training.sites.xyz, balanced_tree=False)
     distances, nearest = tree.query(xyz, k=min(8, len(training.y)))

@@ -1,1 +1,1 @@
-"""From a user's file to checked samples."""
+"""From a user's file to checked samples, and tables on their way out."""

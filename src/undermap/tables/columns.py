@@ -1,19 +1,23 @@
-"""One column of the kept rows, as numbers or as labels."""
+"""One column of the kept rows, found as a person would find it, and read as numbers or as labels."""
 
+import difflib
+import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from undermap.core.arrays import Array, Flags, Floats
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.tables import cells
 from undermap.tables.cells import Cells, as_text, missing_codes, parse_cells
-from undermap.tables.names import find_column, no_such_column
 from undermap.tables.samples import Samples
 
-__all__ = ["find_column", "labels", "numbers", "require_column"]
-
+_BRACKETS = re.compile(r"\([^)]*\)|\[[^\]]*\]")
+_COLUMNS_SHOWN = 20
 _NO_LABEL = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "nil:missing"}
 _COMPLAINTS = {
     cells.AMBIGUOUS: "may have a decimal mark or a thousands separator. Save the table without thousands separators "
@@ -21,6 +25,72 @@ _COMPLAINTS = {
     cells.OTHER_UNIT: "is not in the units of the column's other cells. Convert it",
     cells.TEXT: "is not a number. Correct the cell or empty it",
 }
+
+
+def words(name: object) -> list[str]:
+    """The lower-case words of a name, without accents."""
+    letters = unicodedata.normalize("NFKD", str(name))
+    return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)).casefold())
+
+
+def key(name: object) -> str:
+    return "".join(words(name))
+
+
+def bare_key(name: object) -> str:
+    """The key of a name without what it says in brackets."""
+    return key(_BRACKETS.sub("", unicodedata.normalize("NFKC", str(name))))
+
+
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    """The column called ``name``: exactly, else ignoring case and punctuation, else ignoring brackets too."""
+    if name in table.columns:
+        return name
+    for simplify in (key, bare_key):
+        matches = [column for column in table.columns if simplify(column) == key(name) != ""]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} could be the column {matches[0]!r} or {matches[1]!r}. Give its exact name.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def recognise(columns: Iterable[str], *patterns: str) -> str | None:
+    """The first column whose name fits the first pattern that any fits."""
+    keys = {column: (key(column), bare_key(column)) for column in columns}
+    for pattern in patterns:
+        for column, spellings in keys.items():
+            if any(re.fullmatch(pattern, spelling) for spelling in spellings):
+                return column
+    return None
+
+
+def list_columns(table: pd.DataFrame) -> str:
+    names = [str(column)[:40] for column in table.columns if not EMBEDDING.is_column(column)]
+    return ", ".join(names[:_COLUMNS_SHOWN]) + (" ..." if len(names) > _COLUMNS_SHOWN else "")
+
+
+def no_such_column(file: str, table: pd.DataFrame, name: str, option: str | None) -> InputError:
+    by_key = {key(column): column for column in table.columns}
+    close = difflib.get_close_matches(key(name), by_key, 1) or [k for k in by_key if k.startswith(key(name))]
+    return InputError(
+        f"{file} has no column {name!r}{f' ({option})' if option else ''}. "
+        + (f"Did you mean {by_key[close[0]]!r}? " if close else "")
+        + f"Its columns are: {list_columns(table)}."
+    )
+
+
+def distinct_names(names: Iterable[object], identity: Callable[[str], str] = str) -> list[str]:
+    """Names without stray spaces. A blank one becomes ``column 3``, and a second ``soc`` becomes ``soc [2]``."""
+    taken: dict[str, str] = {}
+    for position, given in enumerate(names, 1):
+        name = first = " ".join(str(given).replace("\ufeff", "").split()) or f"column {position}"
+        copy = 1
+        while identity(name) in taken:
+            copy += 1
+            name = f"{first} [{copy}]"
+        taken[identity(name)] = name
+    return list(taken.values())
 
 
 def require_column(samples: Samples, name: str, option: str | None = None) -> str:

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from undermap.core.errors import InputError
-from undermap.tables.limits import check_size
 from undermap.tables.samples import Samples
-from undermap.tables.sheets import HEAD_ROWS, from_cells, header_row
+from undermap.tables.sheets import HEAD_ROWS, check_size, from_cells, header_row
 
 _SEPARATORS = "\t;|, "  # in order of preference, as a comma may be a decimal mark
 # A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.

@@ -10,19 +10,18 @@ import pandas as pd
 from undermap.core.arrays import Floats, State
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.tables.columns import labels, read_cells, refuse_unreadable, require_column
-from undermap.tables.names import find_column, recognise, words
+from undermap.tables.columns import find_column, labels, read_cells, recognise, refuse_unreadable, require_column, words
 from undermap.tables.samples import Samples
 
 ORIGIN_COLUMNS = ("embedding_source", "embedding_year", "embedding_scale")
 
-_OFFICIAL = ("a", "")
+_OFFICIAL = (EMBEDDING.prefix.lower(), "")
 _SURELY_EMBEDDINGS = re.compile(r"a|ae|aef|.*(emb|alphaearth).*")
 _NO_VALUE = -99  # and below
 
 
 def dimension_families(table: pd.DataFrame) -> dict[tuple[str, str], dict[int, str]]:
-    """Columns whose names differ only in a number up to 64, by the text before and after it."""
+    """Columns whose names differ only in a band's number, by the text before and after it."""
     families: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for column in table.columns:
         name = " ".join(words(column))
@@ -56,15 +55,16 @@ def _numbered_vectors(samples: Samples) -> Floats | None:
     if _OFFICIAL in complete:
         return _vectors(samples, complete[_OFFICIAL])
     for affixes, columns in families.items():
-        many = len(columns) >= 16 or (affixes == _OFFICIAL and {"A00", "A01"} <= set(columns.values()))
+        many = len(columns) >= 16 or (affixes == _OFFICIAL and set(EMBEDDING.bands[:2]) <= set(columns.values()))
         if many and affixes not in complete and _SURELY_EMBEDDINGS.fullmatch(affixes[0]):
-            absent = [f"A{number:02d}" for number in range(EMBEDDING.width) if number not in columns]
+            absent = [band for number, band in enumerate(EMBEDDING.bands) if number not in columns]
             raise InputError(
-                f"{samples.name} has {len(columns)} columns like {columns[min(columns)]}, but an embedding has 64"
+                f"{samples.name} has {len(columns)} columns like {columns[min(columns)]}, but an embedding has "
+                f"{EMBEDDING.width}"
                 + (f": {', '.join(absent[:5])}{' ...' * (len(absent) > 5)} missing" if absent else "")
-                + ". Export all 64, or remove them all."
+                + f". Export all {EMBEDDING.width}, or remove them all."
             )
-    # Sixty-four numbered columns may as well be a spectrum. Embeddings have both signs and a length near 1.
+    # So many numbered columns may as well be a spectrum. Embeddings have both signs and a length near 1.
     found = {}
     for (prefix, _), names in complete.items():
         vectors = _vectors(samples, names)
@@ -74,7 +74,7 @@ def _numbered_vectors(samples: Samples) -> Floats | None:
     if len(found) > 1:
         raise InputError(
             f"{samples.name} has several sets of embeddings, starting at {' and '.join(found)}. "
-            "Name the one to use A00 to A63."
+            f"Name the one to use {EMBEDDING.band_range}."
         )
     return next(iter(found.values()), None)
 

@@ -21,12 +21,11 @@ lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from undermap.core.errors import InputError
 from undermap.tables.cells import as_text, marks_shown
+from undermap.tables.columns import distinct_names
 from undermap.tables.delimited import read_delimited
-from undermap.tables.limits import MAX_BYTES, MAX_ROWS, check_size
-from undermap.tables.names import distinct_names
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
-from undermap.tables.sheets import HEAD_ROWS, every_row, from_cells, header_row
+from undermap.tables.sheets import HEAD_ROWS, MAX_BYTES, MAX_ROWS, check_size, every_row, from_cells, header_row
 
 _TEXT = (".csv", ".tsv", ".txt")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -8,16 +8,12 @@ import pandas as pd
 
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
-from undermap.core.options import as_list
-from undermap.properties.soc import STOCK_UNITS
+from undermap.options import TableOptions, as_list
 from undermap.tables.cells import BLANK
-from undermap.tables.columns import labels, numbers, refuse_cells, require_column
+from undermap.tables.columns import find_column, labels, list_columns, numbers, recognise, refuse_cells, require_column
 from undermap.tables.measurements import values_of
-from undermap.tables.names import find_column, list_columns, recognise
-from undermap.tables.options import TableOptions
 from undermap.tables.samples import Samples
-from undermap.tables.soils import as_stock_per_centimetre
-from undermap.tables.units import LENGTH, stated_unit
+from undermap.tables.units import LENGTH, STOCK_UNITS, stated_unit
 
 _AROUND = "(horizon|hzn?|hor|layer|sample|depth|dep|tiefe|limit|boundary){0,2}"
 _TOP = f"{_AROUND}(top|upper|from|von|oben){_AROUND}(cm|mm|m|inches)?|(mindepth|depthmin)(cm|m)?|hzdeptr?"
@@ -61,9 +57,8 @@ def over_interval(samples: Samples, profiles: pd.Series, options: TableOptions) 
     """
     low, high = parse_interval(options.interval)
     samples, top, bottom = _depths(samples, options)
-    is_stock = options.stock or samples.units == STOCK_UNITS
-    if options.stock:
-        samples = as_stock_per_centimetre(samples, options)
+    is_stock = samples.units == STOCK_UNITS
+    # A stock that was worked out from contents is already that of one centimetre.
     per_centimetre = 1 / (bottom - top) if is_stock and not options.stock else 1.0
     error = 0.0 if samples.error is None else samples.error * per_centimetre
     horizons = pd.DataFrame(

@@ -7,10 +7,9 @@ import pandas as pd
 
 from undermap.core.arrays import Array
 from undermap.core.errors import InputError
-from undermap.tables.columns import labels, require_column
-from undermap.tables.limits import check_size
-from undermap.tables.names import key, list_columns, recognise
+from undermap.tables.columns import key, labels, list_columns, recognise, require_column
 from undermap.tables.samples import Samples
+from undermap.tables.sheets import check_size
 
 _IDENTIFIERS = "(site|profile|pedon|point|plot|core|pit|location|station|sample)(id|key|no|code|name)?", ".*(id|key)"
 

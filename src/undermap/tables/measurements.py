@@ -6,23 +6,30 @@ import numpy as np
 
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
-from undermap.tables.columns import numbers, refuse_cells, require_column, with_numbers
-from undermap.tables.names import find_column, list_columns, recognise
-from undermap.tables.options import TableOptions
+from undermap.options import TableOptions
+from undermap.tables.columns import (
+    find_column,
+    list_columns,
+    numbers,
+    recognise,
+    refuse_cells,
+    require_column,
+    with_numbers,
+)
 from undermap.tables.samples import Samples
 from undermap.tables.units import LENGTH, RowUnits, row_units, states_units, written_units
 
 
-def target_column(samples: Samples, target: str | None, *known: str) -> str:
+def target_column(samples: Samples, target: str | None, *known: str, alias: str | None = None) -> str:
     """The column asked for, or the first of ``a,b`` that this table has, else the one with a ``known`` name.
 
-    A preset's own name for its property, such as soc, also stands for the other ``known`` names.
+    ``alias`` is a property's own name, such as soc, which as a target stands for any of the ``known`` names.
     """
     if target is not None:
         for name in (str(target), *str(target).split(",")):
             if find_column(samples.table, name.strip()):
                 return require_column(samples, name.strip())
-        if not recognise([str(target)], *known) or str(target).lower() not in ("soc", "vs30", "temperature"):
+        if str(target).lower() != alias:
             return require_column(samples, target, "--target")
     for pattern in known:
         matches = [column for column in samples.table.columns if recognise([column], pattern)]
@@ -36,7 +43,7 @@ def target_column(samples: Samples, target: str | None, *known: str) -> str:
     )
 
 
-def any_quantity(samples: Samples, target: str | None, options: TableOptions) -> Samples:
+def read_any_quantity(samples: Samples, target: str | None, options: TableOptions) -> Samples:
     column = target_column(samples, target)
     samples = with_target(samples, column, options)
     return replace(samples, units=str(options.units) if options.units else written_units(samples, column))

@@ -15,11 +15,19 @@ lazy import shapely
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject, same_crs, wrap_longitude
+from undermap.options import TableOptions
 from undermap.tables import cells
 from undermap.tables.cells import Cells, as_text, missing_codes, tidy
-from undermap.tables.columns import labels, read_cells, refuse_cells, refuse_unreadable, require_column
-from undermap.tables.names import key, list_columns, recognise
-from undermap.tables.options import TableOptions
+from undermap.tables.columns import (
+    key,
+    labels,
+    list_columns,
+    read_cells,
+    recognise,
+    refuse_cells,
+    refuse_unreadable,
+    require_column,
+)
 from undermap.tables.samples import Samples
 
 _BEFORE = "(th|gps|site|station|sta|sample|point|well|surface|decimal|dec|dd|geo|wgs84|coord)?"

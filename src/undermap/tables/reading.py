@@ -1,40 +1,57 @@
 """From a user's tables to samples."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
-from undermap.core.errors import InputError, require_choice
-from undermap.properties.presets import preset_for
-from undermap.tables import boreholes, soils, vs30_sites
-from undermap.tables.columns import labels, require_column
+from undermap.core.arrays import Array
+from undermap.core.errors import InputError
+from undermap.options import TableOptions
+from undermap.tables.columns import find_column, labels, recognise, require_column
 from undermap.tables.combining import combined
 from undermap.tables.embeddings import with_embeddings
 from undermap.tables.files import open_table
 from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
 from undermap.tables.horizons import over_interval, profile_numbers
 from undermap.tables.joining import joined
-from undermap.tables.measurements import any_quantity, with_depth
-from undermap.tables.names import find_column
-from undermap.tables.options import TableOptions
+from undermap.tables.measurements import with_depth
 from undermap.tables.positions import locate
 from undermap.tables.samples import Samples
 from undermap.tables.years import with_years
 
-__all__ = ["EXCLUDED_BY_WHERE", "read_samples"]
+_WELLS = ("headeruri", "api(no|num|number|wellno|1[024])?|uwi", "(well|borehole|hole)(id|no|number|name)?")
+_WELLS_OR_SITES = (*_WELLS, "(profile|pedon|site)(id|key)?", "id")
+_WELL_REACH = 5000.0  # metres between the readings of one well, however deviated
+_MOST_STRAYS = 10  # An identifier shared by more distant rows than this is a placeholder, such as 0.
 
-_READERS = {None: any_quantity, "soc": soils.soc, "vs30": vs30_sites.vs30, "temperature": boreholes.temperature}
+
+class Layouts(Protocol):
+    """What a property knows of the tables that hold it."""
+
+    dated: bool  # whether the date of a measurement chooses the annual layer
+    reads_depth: bool  # whether ``read`` finds the depths itself, and their units may not be assumed
+
+    def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
+        """``samples`` with their target and its units."""
+        ...
 
 
-def read_samples(source: Any, target: str | None, options: TableOptions, *, needs_target: bool = False) -> Samples:
+def read_places(source: Any) -> Samples:
+    """Only the positions of a table's rows."""
+    return locate(open_table(source), TableOptions())
+
+
+def read_samples(
+    source: Any, target: str | None, options: TableOptions, layouts: Layouts, *, needs_target: bool = False
+) -> Samples:
     """Read a path, a (Geo)DataFrame, or a list of them.
 
-    Without a ``target`` the rows are only places, unless ``needs_target``: then the preset must know the column.
+    Without a ``target`` the rows are only places, unless ``needs_target``: then ``layouts`` must know the column.
     """
-    _check(options)
     tables = _opened(list(source) if isinstance(source, list | tuple) else [source])
-    parts = [_read(table, target, options, needs_target or target is not None) for table in tables]
+    parts = [_read(table, target, options, layouts, needs_target or target is not None) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.dataset:
         require_column(samples, options.dataset, "--dataset")
@@ -51,22 +68,6 @@ def read_samples(source: Any, target: str | None, options: TableOptions, *, need
     return samples
 
 
-def _check(options: TableOptions) -> None:
-    preset_for(options.property)
-    if options.censored is not None:
-        require_choice("--censored", options.censored, ("drop", "half"))
-    if options.correction is not None:
-        require_choice("--correction", options.correction, ("harrison", "none"))
-    if options.correction == "harrison" and options.property != "temperature":
-        raise InputError("--correction harrison is for borehole temperatures. Add --property temperature.")
-    if options.stock and (options.property != "soc" or options.interval is None):
-        raise InputError("--stock needs --property soc and a depth, such as --interval 0-30.")
-    if (options.bulk_density or options.stones) and not options.stock:
-        raise InputError("--bulk-density and --stones are for carbon stocks. Add --stock.")
-    if options.interval is not None and options.property in ("vs30", "temperature"):
-        raise InputError(f"--interval is for soil horizons, and does not go with --property {options.property}.")
-
-
 def _opened(sources: list[Any]) -> list[Samples]:
     if not sources:
         raise InputError("Give at least one table of samples.")
@@ -78,7 +79,7 @@ def _opened(sources: list[Any]) -> list[Samples]:
     ]
 
 
-def _read(samples: Samples, target: str | None, options: TableOptions, measured: bool) -> Samples:
+def _read(samples: Samples, target: str | None, options: TableOptions, layouts: Layouts, measured: bool) -> Samples:
     samples, site_column = replace(samples, censored=options.censored), None
     if options.join is None:
         samples = locate(matching(samples, options.where), options)
@@ -87,17 +88,16 @@ def _read(samples: Samples, target: str | None, options: TableOptions, measured:
             locate(samples, options), open_table(options.join, "the horizons"), options.join_on
         )
         samples = matching(samples, options.where)
-    samples = with_years(with_embeddings(samples), options.year, preset_for(options.property).dated)
+    samples = with_years(with_embeddings(samples), options.year, layouts.dated)
 
     if measured and options.interval is not None:
         profiles = profile_numbers(samples, site_column)
-        samples = over_interval(_READERS[options.property](samples, target, options), profiles, options)
+        samples = over_interval(layouts.read(samples, target, options), profiles, options)
     else:
-        if options.depth and not (measured and options.property == "temperature"):
-            assume_metres = options.property != "temperature"
-            samples = with_depth(samples, options.depth, options.depth_units, assume_metres=assume_metres)
+        if options.depth and not (measured and layouts.reads_depth):
+            samples = with_depth(samples, options.depth, options.depth_units, assume_metres=not layouts.reads_depth)
         if measured:
-            samples = _READERS[options.property](samples, target, options)
+            samples = layouts.read(samples, target, options)
         if measured and site_column and samples.depth is None and len(set(labels(samples, site_column))) < len(samples):
             raise InputError(
                 f"Sites in {samples.name} have several horizons. Add --interval, such as --interval 0-30, to weight "
@@ -111,6 +111,19 @@ def _read(samples: Samples, target: str | None, options: TableOptions, measured:
 def _with_groups(samples: Samples, options: TableOptions) -> Samples:
     if options.group:
         return replace(samples, group=labels(samples, require_column(samples, options.group, "--group")))
-    if samples.depth is not None and (found := boreholes.well_identifiers(samples)):
+    if samples.depth is not None and (found := _well_identifiers(samples)):
         return replace(samples, group=found[1]).noting(f"Rows with the same {found[0]} are held out together.")
     return samples
+
+
+def _well_identifiers(samples: Samples) -> tuple[str, Array] | None:
+    """A column that tells wells apart. One that a spreadsheet has rounded to 3.1E+13 no longer does."""
+    places = pd.DataFrame(samples.xyz)
+    for column in filter(None, (recognise(samples.table.columns, pattern) for pattern in _WELLS_OR_SITES)):
+        wells = labels(samples, column)
+        repeats = pd.Series(wells).duplicated().to_numpy() & (wells != "")
+        apart = np.linalg.norm(places - places.groupby(wells).transform("first"), axis=1)
+        if repeats.any() and (apart[repeats] < _WELL_REACH).mean() >= 0.5:
+            strays = pd.Series(apart >= _WELL_REACH).groupby(wells).transform("sum").to_numpy()
+            return column, np.where(strays > _MOST_STRAYS, "", wells)
+    return None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State
+from undermap.geo.globe import to_xyz
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Samples:
     error: Floats | None = None  # one standard deviation, in the target's units
     group: Array | None = None  # text labels
     dataset: Array | None = None  # text labels
-    embeddings: Floats | None = None  # the table's own: float32, decoded, 64 columns a scale, NaN where a row has none
+    embeddings: Floats | None = (
+        None  # the table's own: float32, decoded, side by side by scale, NaN where a row has none
+    )
     embedding_origin: State | None = None  # "source" and "scales", if ``sample`` wrote them beside the vectors
     coordinate_step: float = 0.0  # metres to which the coordinates were rounded
     dropped: dict[int, str] = field(default_factory=dict)  # position in ``table`` -> reason
@@ -39,6 +42,15 @@ class Samples:
     decimal_mark: str | None = None  # the one that the rest of the table uses, if that is plain
     units_row: dict[str, str] = field(default_factory=dict)  # column -> what a row under the header says
     censored: str | None = None  # what to do with values such as "<0.5"
+
+    @classmethod
+    def at(cls, name: str, lon: Floats, lat: Floats) -> Samples:
+        """Places that no table lists."""
+        return cls(name, pd.DataFrame({"lon": lon, "lat": lat}), range(len(lon)), np.arange(len(lon)), lon, lat)
+
+    @property
+    def xyz(self) -> Floats:
+        return to_xyz(self.lon, self.lat)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -62,6 +74,11 @@ class Samples:
         return pd.DataFrame(
             files | {"row": [self.line_numbers[i] for i in rows], "reason": [self.dropped[i] for i in rows]}
         )
+
+    def identifying_columns(self) -> dict[str, Array]:
+        """What a table of results for the kept rows opens with."""
+        depth = {} if self.depth is None else {"depth_m": self.depth}
+        return {"row": np.asarray(self.line_numbers)[self.rows], "lon": self.lon, "lat": self.lat, **depth}
 
     def place(self, index: int) -> str:
         """Where a person finds kept row ``index``, to open a message with."""

@@ -1,4 +1,4 @@
-"""The table within a grid of cells, as in a CSV file or a worksheet: its header, its rows and its columns' types."""
+"""The table within a grid of cells, as in a CSV file or a worksheet: its size, header, rows and types."""
 
 import re
 from collections.abc import Sequence
@@ -8,17 +8,36 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from undermap.core.errors import InputError
 from undermap.tables.cells import BLANK, marks_shown, plain_numbers
-from undermap.tables.names import distinct_names
+from undermap.tables.columns import distinct_names
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
 
+MAX_BYTES = 2 * 10**9
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 200_000_000
 HEAD_ROWS = 100  # the header is among these
 
 _NUMERIC = re.compile(r"[-−+<>]? ?[.,]?\d")
 _SURELY_MEASURED = r"^-\d|^0[.,]\d|[.,]\d{4}"
 _AS_A_NUMBER_PRINTS = r"^-?(0|[1-9]\d{0,14})([.,]\d+)?$"
 _TOTALS = re.compile(r"(grand |sub)?totals?|sum(me|a)?|mean|average|median|gesamt|mittelwert|moyenne", re.IGNORECASE)
+
+
+def check_size(name: str, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    for count, limit, noun in (
+        (size, MAX_BYTES, "bytes"),
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"{name} has {count:,} {noun} or more, and the limit is {limit:,}. "
+                "Remove the columns that are not needed, or split the table."
+            )
 
 
 def header_row(rows: Sequence[Sequence[str]]) -> int:

@@ -8,10 +8,8 @@ import pandas as pd
 
 from undermap.core.arrays import Array, Floats
 from undermap.core.errors import InputError
-from undermap.properties.soc import STOCK_UNITS
 from undermap.tables.cells import BLANK
-from undermap.tables.columns import labels, read_cells, refuse_cells
-from undermap.tables.names import recognise, words
+from undermap.tables.columns import labels, read_cells, recognise, refuse_cells, words
 from undermap.tables.samples import Samples
 
 
@@ -19,12 +17,14 @@ from undermap.tables.samples import Samples
 class Unit:
     name: str
     spellings: str  # a pattern over lower-case letters and digits
-    factor: float = 1.0  # to the first unit of its quantity
+    factor: float = 1.0  # to the first unit of its kind
     zero: float = 0.0  # the reading at that unit's zero
 
 
 @dataclass(frozen=True)
-class Quantity:
+class Units:
+    """Those that one kind of quantity may be written in."""
+
     units: tuple[Unit, ...]
     option: str | None = None  # that states the units where the table does not
     row_column: str | None = None  # a pattern for the name of a column that gives each row's units
@@ -50,7 +50,12 @@ class Quantity:
 
 
 PERCENT = Unit("%", "(wt|mass|vol)?(percent|pct|perc|prozent)c?|gc?100g1?")
-LENGTH = Quantity(
+# A mass fraction's units, each with its worth in per cent.
+PER_CENT = {"%": 1.0, "g/kg": 0.1}
+# An amount on an area adds up over depth and over ground, where a content is averaged.
+STOCK_UNITS = "t C/ha"
+STOCKS = Units((Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"), Unit("kg C/m²", "kgc?(per)?m2", 10.0)))
+LENGTH = Units(
     (
         Unit("m", "m|met(er|re)s?"),
         Unit("cm", "cm|centimet(er|re)s?", 0.01),
@@ -62,36 +67,6 @@ LENGTH = Quantity(
     "--depth-units",
     "(length|depth)(units?|uom)",
 )
-TEMPERATURE = Quantity(
-    (
-        Unit("C", "(o|deg|degrees?)?(c|celsius|centigrade)"),
-        Unit("F", "(o|deg|degrees?)?(f|fahrenheit)", 5 / 9, 32.0),
-        Unit("K", "k|kelvin", 1.0, 273.15),
-    ),
-    "--units",
-    "(temp|temperature|bht)?(units?|uom)",
-)
-SPEED = Quantity(
-    (
-        Unit("m/s", "(m|met(er|re)s?)(p|per)?(s|sec|second)1?"),
-        Unit("ft/s", "(ft?|feet)(p|per)?(s|sec|second)1?", 0.3048),
-        Unit("km/s", "km(p|per)?s1?", 1000.0),
-    ),
-    "--units",
-    "(vs30|velocity)?units?",
-)
-CARBON = Quantity(
-    (
-        PERCENT,
-        Unit("g/kg", "gc?(per)?kg1?|mgc?g1?|permille", 0.1),
-        Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"),
-        Unit("kg C/m²", "kgc?(per)?m2", 10.0),
-    ),
-    "--units",
-    "(s?oc|carbon)?units?",
-)
-DENSITY = Quantity((Unit("g/cm³", "g(cm3|cc)|(t|mg)m3|kg(dm3|l)"), Unit("kg/m³", "kgm3", 0.001)))
-SHARE = Quantity((Unit("fraction", "frac(tion)?|proportion"), Unit("%", PERCENT.spellings, 0.01)))
 
 
 @dataclass(frozen=True)
@@ -110,19 +85,19 @@ def _words(text: str) -> list[str]:
     return words(text.replace("%", " percent ").replace("‰", " permille "))
 
 
-def stated_unit(samples: Samples, column: str, quantity: Quantity, given: str | None = None) -> Unit | None:
+def stated_unit(samples: Samples, column: str, kind: Units, given: str | None = None) -> Unit | None:
     """The unit of a whole column, from an option, its name, a row of units or its cells, which must agree."""
-    asked = None if given is None else quantity.named(given)
+    asked = None if given is None else kind.named(given)
     if given is not None and asked is None:
-        raise InputError(f"{quantity.option} cannot be {given!r} here. Choose one of: {quantity.choices}.")
+        raise InputError(f"{kind.option} cannot be {given!r} here. Choose one of: {kind.choices}.")
     beside = read_cells(samples, column).unit
-    if beside and not quantity.named(beside):
-        raise InputError(f"{samples.name}, column {column!r}: convert {beside!r} to one of: {quantity.choices}.")
+    if beside and not kind.named(beside):
+        raise InputError(f"{samples.name}, column {column!r}: convert {beside!r} to one of: {kind.choices}.")
     found = {
-        "its name": quantity.in_header(column),
-        "the row of units": quantity.named(samples.units_row.get(column, "")),
-        "its cells": quantity.named(beside or ""),
-        str(quantity.option): asked,
+        "its name": kind.in_header(column),
+        "the row of units": kind.named(samples.units_row.get(column, "")),
+        "its cells": kind.named(beside or ""),
+        str(kind.option): asked,
     }
     claims = {unit: origin for origin, unit in found.items() if unit}
     if len(claims) > 1:
@@ -131,41 +106,41 @@ def stated_unit(samples: Samples, column: str, quantity: Quantity, given: str | 
     return next(iter(claims), None)
 
 
-def row_units(samples: Samples, column: str, quantity: Quantity, given: str | None, fallback: str | None) -> RowUnits:
+def row_units(samples: Samples, column: str, kind: Units, given: str | None, fallback: str | None) -> RowUnits:
     """Each row's own unit, else the column's, else ``fallback``. If no row has any, the user must say."""
-    whole = stated_unit(samples, column, quantity, given)
-    declaring = recognise(samples.table.columns, quantity.row_column) if quantity.row_column else None
+    whole = stated_unit(samples, column, kind, given)
+    declaring = recognise(samples.table.columns, kind.row_column) if kind.row_column else None
     index, declared = pd.factorize(labels(samples, declaring) if declaring else np.full(len(samples), "", object))
-    own = [quantity.named(text) for text in declared]
+    own = [kind.named(text) for text in declared]
     if not any(own):
-        whole = whole or quantity.named(fallback or "")
+        whole = whole or kind.named(fallback or "")
         if whole is None and len(samples):
-            raise unstated(samples, column, quantity)
-    elif declaring and not quantity.in_header(column):
+            raise unstated(samples, column, kind)
+    elif declaring and not kind.in_header(column):
         unknown = np.array([unit is None and not BLANK.fullmatch(t) for unit, t in zip(own, declared, strict=True)])
-        refuse_cells(samples, declaring, unknown[index], f"is not one of: {quantity.choices}. Correct it")
-    if whole and quantity.in_header(column):  # as in a converted copy, beside the original and its units
+        refuse_cells(samples, declaring, unknown[index], f"is not one of: {kind.choices}. Correct it")
+    if whole and kind.in_header(column):  # as in a converted copy, beside the original and its units
         own = [None] * len(own)
     units = [unit or whole or Unit("", "", np.nan) for unit in own]
     return RowUnits(*(np.array([getattr(u, part) for u in units])[index] for part in ("name", "factor", "zero")))
 
 
-def states_units(samples: Samples, column: str, quantity: Quantity, given: str | None) -> bool:
-    declaring = quantity.row_column and recognise(samples.table.columns, quantity.row_column)
-    by_row = declaring and any(map(quantity.named, set(labels(samples, declaring))))
-    return bool(by_row or stated_unit(samples, column, quantity, given))
+def states_units(samples: Samples, column: str, kind: Units, given: str | None) -> bool:
+    declaring = kind.row_column and recognise(samples.table.columns, kind.row_column)
+    by_row = declaring and any(map(kind.named, set(labels(samples, declaring))))
+    return bool(by_row or stated_unit(samples, column, kind, given))
 
 
-def unstated(samples: Samples, column: str, quantity: Quantity) -> InputError:
+def unstated(samples: Samples, column: str, kind: Units) -> InputError:
     return InputError(
         f"{samples.name} does not say what units {column!r} is in, and they are not guessed. "
-        f"Add {quantity.option} with one of: {quantity.choices}."
+        f"Add {kind.option} with one of: {kind.choices}."
     )
 
 
 def written_units(samples: Samples, column: str) -> str | None:
     """The units of any quantity, as the table writes them."""
     bracketed = re.search(r"[(\[]([^)\]]*[/%°‰][^)\]]*|[ckm]?m|ft|pp[mb])[)\]]", column)
-    percent = "%" if Quantity((PERCENT,)).in_header(column) else None
+    percent = "%" if Units((PERCENT,)).in_header(column) else None
     below = samples.units_row.get(column, "").strip("()[]-")
     return read_cells(samples, column).unit or below or (bracketed[1] if bracketed else percent)

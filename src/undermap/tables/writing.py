@@ -1,6 +1,5 @@
 """Tables on their way out."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,15 +13,15 @@ lazy import geopandas
 lazy import pyogrio
 
 from undermap.core.arrays import Array, Floats
+from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.outputs import atomic_path
 from undermap.geo.globe import WGS84
 from undermap.tables.cells import as_text, parse_cells
+from undermap.tables.columns import distinct_names, key
 from undermap.tables.embeddings import ORIGIN_COLUMNS
-from undermap.tables.files import open_table
-from undermap.tables.names import distinct_names, key
-from undermap.tables.options import TableOptions
-from undermap.tables.positions import coordinate_columns, every_position, geometry_name, locate
+from undermap.tables.positions import coordinate_columns, every_position, geometry_name
+from undermap.tables.reading import read_places
 from undermap.tables.samples import Samples
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -31,11 +30,17 @@ _SUFFIXES = (*_SEPARATORS, ".parquet", *_DRIVERS)
 _FORMULA = r"\s*[-=+@]|[\t\r]"
 _HARMLESS = r"""\s*[-+]?[\d.,°'"′″ ]*([eE][-+]?\d+)?"""
 _NOWHERE = pd.DataFrame({"lon": [], "lat": []})
-_DIMENSION = re.compile(r"A[0-6]\d(_[\d.e+]+m)?")
 
 
-def check_table_path(path: str | Path) -> None:
-    if Path(path).suffix.lower() not in _SUFFIXES:
+def table_file(out: str | Path | None) -> list[Path]:
+    """The table to write, if any, once it is known that it has a format."""
+    if out is not None:
+        _check_suffix(Path(out))
+    return [] if out is None else [Path(out)]
+
+
+def _check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path} has no extension that a table can be written as. Use one of: {', '.join(_SUFFIXES)}.")
 
 
@@ -49,8 +54,8 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
     status.iloc[samples.rows] = "ok"
     added = {name: _spread(values, samples) for name, values in columns.items()} | {"status": status}
     stale = ["status"] if ORIGIN_COLUMNS[0] in table.columns else []
-    if "A00" in columns:
-        stale += [name for name in table.columns if _DIMENSION.fullmatch(name.upper().replace("M", "m"))]
+    if EMBEDDING.bands[0] in columns:
+        stale += [name for name in table.columns if EMBEDDING.is_column(name)]
         stale += ORIGIN_COLUMNS
     table = table.drop(columns=stale, errors="ignore")
     if samples.positions is not None and not _holds(table, samples.positions):
@@ -85,7 +90,7 @@ def write_table(frame: pd.DataFrame, path: str | Path, lon: Floats | None = None
 
     A vector file takes its points from ``lon`` and ``lat``, else the frame's geometry, else its coordinate columns.
     """
-    check_table_path(path)
+    _check_suffix(Path(path))
     suffix = Path(path).suffix.lower()
     with atomic_path(Path(path)) as temporary:
         if suffix in _SEPARATORS:
@@ -147,7 +152,7 @@ def _with_geometry(frame: pd.DataFrame, path: Path, lon: Floats | None, lat: Flo
             return geopandas.GeoDataFrame(frame, geometry=name)
         if not coordinate_columns(frame.columns):
             raise InputError(f"{path} needs positions, which this table lacks. Write it as .csv instead.")
-        positions = every_position(locate(open_table(frame), TableOptions())) if len(frame) else _NOWHERE
+        positions = every_position(read_places(frame)) if len(frame) else _NOWHERE
         lon, lat = positions["lon"].to_numpy(), positions["lat"].to_numpy()
     points = geopandas.points_from_xy(lon, lat, crs=WGS84)
     points[~np.isfinite(np.add(lon, lat))] = None
@@ -176,7 +181,7 @@ def _waypoints(frame: Any) -> Any:
     """A GPS unit shows a name and a description. The name is the rank, if there is one, or the first column."""
     frame = frame[~(frame.geometry.isna() | frame.geometry.is_empty)]
     text = {name: as_text(column) for name, column in frame.drop(columns=frame.geometry.name).items()}
-    shown = [name for name in text if not _DIMENSION.fullmatch(name)]
+    shown = [name for name in text if not EMBEDDING.is_column(name)]
     label = next((name for name in ("rank", "name", *shown) if name in text), None)
     descriptions = ["; ".join(row) for row in zip(*(f"{name}: " + text[name] for name in shown), strict=True)]
     fields = {"name": text[label].tolist(), "desc": descriptions} if label else {}

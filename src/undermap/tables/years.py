@@ -9,8 +9,7 @@ import pandas as pd
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.tables.cells import BLANK, as_text
-from undermap.tables.columns import refuse_cells, require_column
-from undermap.tables.names import find_column, key, recognise
+from undermap.tables.columns import find_column, key, recognise, refuse_cells, require_column
 from undermap.tables.samples import Samples
 
 _EVENT = (

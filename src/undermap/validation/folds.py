@@ -1,20 +1,23 @@
-"""Ways to hold rows out. Each returns a fold number for every row, and never parts a position or a group."""
+"""Ways to hold rows out, none of which parts a position or a group, and the loop over their folds."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, get_args
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+lazy from scipy.stats import ks_2samp, wasserstein_distance
 
-from undermap.core.arrays import Array, Floats, Ints
-from undermap.core.errors import InputError, require_choice
+from undermap.core.arrays import Array, Flags, Floats, Ints
+from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
 from undermap.geo.globe import arc_length, place_numbers
+from undermap.options import Scheme
 
-SCHEMES = ("matched", "random", "block", "group")
+SCHEMES = get_args(Scheme)
 FOLDS = 10
 
 _LARGEST_SHARE = 0.5
@@ -24,10 +27,39 @@ _WARD_LIMIT = 6000
 _PROBES = 2000
 
 
+class Fold(NamedTuple):
+    number: int
+    training: Flags
+    held_out: Flags
+
+
+def for_each_fold[Outcome](
+    folds: Ints, task: Callable[[Fold], Outcome], label: str | None = None, *, threads: int | None = None
+) -> list[Outcome]:
+    """The one loop over folds, which are numbered from zero with none empty."""
+
+    def run(number: int) -> Outcome:
+        return task(Fold(number, folds != number, folds == number))
+
+    return list(in_parallel(run, range(folds.max() + 1), label, threads=threads))
+
+
+def in_row_order(folds: Ints, parts: Iterable[Floats]) -> Floats:
+    """Each fold's values for its held-out rows, as one value a row."""
+    values = np.empty(len(folds))
+    values[np.argsort(folds, kind="stable")] = np.concatenate(list(parts))
+    return values
+
+
+def cross_predict(
+    folds: Ints, predict: Callable[[Fold], Floats], label: str | None = None, *, threads: int | None = None
+) -> Floats:
+    return in_row_order(folds, for_each_fold(folds, predict, label, threads=threads))
+
+
 def make_folds(
     scheme: str, xyz: Floats, *, region_xyz: Floats, groups: Array | None = None, seed: int = 0, n_folds: int = FOLDS
 ) -> Ints:
-    require_choice("--cv", scheme, SCHEMES)
     if scheme == "matched":
         return matched_folds(xyz, region_xyz, groups=groups, seed=seed, n_folds=n_folds)
     if scheme == "block":
@@ -93,7 +125,8 @@ def matched_folds(
     wanted = arc_length(tree.query(region_xyz)[0])
     rng = np.random.default_rng(seed)
     probes = rng.permutation(len(places))[:_PROBES]
-    if units.max() < n_folds + 2 or not _is_smaller(arc_length(tree.query(places[probes], k=2)[0][:, 1]), wanted):
+    gaps = arc_length(tree.query(places[probes], k=2)[0][:, 1])
+    if units.max() < n_folds + 2 or ks_2samp(gaps, wanted, alternative="greater", method="asymp").pvalue >= 0.05:
         return random
     centres = _centres(xyz, units)
     along_axis = _principal_coordinates(centres)[:, 0]
@@ -104,7 +137,7 @@ def matched_folds(
         folds = unit_folds[place_units]
         if np.bincount(folds).max() > _LARGEST_SHARE * len(folds):
             return np.inf, unit_folds
-        return wasserstein(distance_to_other_folds(places, folds, probes), wanted), unit_folds
+        return wasserstein_distance(distance_to_other_folds(places, folds, probes), wanted), unit_folds
 
     tried = in_parallel(try_clusters, list(_clusterings(centres, n_folds, rng)))
     mismatch, unit_folds = min(tried, key=lambda candidate: candidate[0])
@@ -120,24 +153,6 @@ def distance_to_other_folds(xyz: Floats, folds: Ints, rows: Ints | None = None) 
         tree = KDTree(xyz[folds == fold], balanced_tree=False)
         nearest[others] = np.minimum(nearest[others], tree.query(points[others])[0])
     return arc_length(nearest)
-
-
-def wasserstein(first: Floats, second: Floats) -> float:
-    """The area between two empirical distribution functions."""
-    steps, gap = _gap_between_distributions(first, second)
-    return float(np.abs(gap[:-1]) @ np.diff(steps))
-
-
-def _gap_between_distributions(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    steps = np.sort(np.concatenate([first, second]))
-    below = [np.searchsorted(np.sort(values), steps, side="right") / len(values) for values in (first, second)]
-    return steps, below[0] - below[1]
-
-
-def _is_smaller(first: Floats, second: Floats) -> bool:
-    """The one-sided Kolmogorov-Smirnov test at 5%, in its large-sample form."""
-    largest_gap = _gap_between_distributions(first, second)[1].max(initial=0)
-    return bool(np.exp(-2 * largest_gap**2 * len(first) * len(second) / (len(first) + len(second))) < 0.05)
 
 
 def _clusterings(centres: Floats, n_folds: int, rng: np.random.Generator) -> Iterator[Ints]:

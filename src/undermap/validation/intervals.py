@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Flags, Floats, Ints
+from undermap.validation.folds import Fold, cross_predict
 
 _KNOT_QUANTILES = (0, 0.25, 0.5, 0.75, 0.93, 1)
 # How far, in log spread, the errors may move each segment from what the learner's own variance says.
@@ -24,7 +25,7 @@ _ROWS_FOR_TWO_TAILS = 200
 _UNINFORMED = 1.2
 
 
-class Situation(NamedTuple):
+class ErrorPredictors(NamedTuple):
     """What the error at a place depends on. The spread can only grow with the first two."""
 
     feature_distance: Floats
@@ -36,9 +37,9 @@ class Situation(NamedTuple):
         known = [self.feature_distance, np.sqrt(self.ground_distance), self.mean]
         return known if self.depth is None else [*known, self.depth]
 
-    def take(self, rows: Ints) -> Situation:
+    def take(self, rows: Flags) -> ErrorPredictors:
         depth = None if self.depth is None else self.depth[rows]
-        return Situation(self.feature_distance[rows], self.ground_distance[rows], self.mean[rows], depth)
+        return ErrorPredictors(self.feature_distance[rows], self.ground_distance[rows], self.mean[rows], depth)
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ class Spread:
     knots: list[Floats]
     heights: list[Floats]
 
-    def at(self, situation: Situation) -> Floats:
-        variables = situation.variables()
+    def at(self, predictors: ErrorPredictors) -> Floats:
+        variables = predictors.variables()
         spread = np.exp(sum(np.interp(*line) for line in zip(variables, self.knots, self.heights, strict=True)))
         # Past the farthest that was tested, the samples say less and less.
         tested = [(self.knots[i][-1] + 1e-9) / (variables[i] + 1e-9) for i in (0, 1)]
@@ -57,9 +58,9 @@ class Spread:
         return spread + untested * np.maximum(_UNINFORMED - spread, 0)
 
     @classmethod
-    def fit(cls, situation: Situation, errors: Floats, variances: Floats | None) -> Spread:
+    def fit(cls, predictors: ErrorPredictors, errors: Floats, variances: Floats | None) -> Spread:
         """A gamma regression of the errors' sizes, drawn towards the shape of the learner's own ``variances``."""
-        variables = situation.variables()
+        variables = predictors.variables()
         knots = [np.unique(np.quantile(values[np.isfinite(values)], _KNOT_QUANTILES)) for values in variables]
         ramps = [
             np.clip((values[:, None] - own[:-1]) / np.diff(own), 0, 1)
@@ -137,37 +138,36 @@ class Calibration:
         return np.interp(multiples, [2 * min(residuals[0], -1), *residuals, 2 * max(residuals[-1], 1)], [0, *shares, 1])
 
 
-class Trial(NamedTuple):
+class HeldOutErrors(NamedTuple):
     """The outcome of holding every row out once."""
 
-    situation: Situation
-    errors: Floats
+    predictors: ErrorPredictors
+    values: Floats
     variances: Floats | None  # the learner's own
 
 
-def calibrate(trial: Trial, folds: Ints, nearby: Trial | None = None) -> tuple[Calibration, Floats]:
+def calibrate(errors: HeldOutErrors, folds: Ints, nearby: HeldOutErrors | None = None) -> tuple[Calibration, Floats]:
     """The calibration, and each row's spread as the other folds alone would give it.
 
-    ``nearby`` is a trial of the same rows in random folds. It shows how the spread narrows close to the samples,
+    ``nearby`` are the errors of the same rows in random folds. They show how the spread narrows close to the samples,
     where folds that match a wide region never go.
     """
-    situation, errors, _ = trial
-    trials = [trial] if nearby is None else [trial, nearby]
-    shuffled = np.random.default_rng(0).permutation(len(errors))
+    trials = [errors] if nearby is None else [errors, nearby]
+    shuffled = np.random.default_rng(0).permutation(len(folds))
 
     def spread_of(rows: Ints) -> Spread:
         def pooled(parts: Iterable[Floats | None]) -> Any:
             present = [part[rows[:_FITTING_ROWS]] for part in parts if part is not None]
             return np.concatenate(present) if len(present) == len(trials) else None
 
-        together = Situation(*map(pooled, zip(*(each.situation for each in trials), strict=True)))
-        return Spread.fit(together, pooled(each.errors for each in trials), pooled(each.variances for each in trials))
+        together = ErrorPredictors(*map(pooled, zip(*(each.predictors for each in trials), strict=True)))
+        return Spread.fit(together, pooled(each.values for each in trials), pooled(each.variances for each in trials))
 
-    spreads = np.empty(len(errors))
-    for fold in np.unique(folds):
-        held_out = np.flatnonzero(folds == fold)
-        spreads[held_out] = spread_of(shuffled[folds[shuffled] != fold]).at(situation.take(held_out))
-    residuals = np.sort(errors / spreads)
+    def spread_in(fold: Fold) -> Floats:
+        return spread_of(shuffled[fold.training[shuffled]]).at(errors.predictors.take(fold.held_out))
+
+    spreads = cross_predict(folds, spread_in, threads=1)
+    residuals = np.sort(errors.values / spreads)
     if len(residuals) > _KEPT_RESIDUALS:
         residuals = np.quantile(residuals, np.arange(1, _KEPT_RESIDUALS + 1) / (_KEPT_RESIDUALS + 1))
     return Calibration(spread_of(shuffled), residuals), spreads

@@ -1,4 +1,4 @@
-"""Every feature set with every learner under every scheme, on folds that they share."""
+"""Every feature set with every learner under every scheme, scored on folds that they share."""
 
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.errors import InputError, import_extra, require_choice
-from undermap.core.options import as_list
 from undermap.core.progress import notice
 from undermap.learners import LEARNERS
-from undermap.model.held_out import hold_out, trend_only
+from undermap.options import as_list
 from undermap.studies.compare.features import FeatureSet
-from undermap.studies.compare.scoring import Entry, differences, reference_entries, score_entries
-from undermap.studies.compare.study import Study
+from undermap.studies.compare.study import Comparison
 from undermap.validation.folds import SCHEMES
+from undermap.validation.held_out import hold_out, trend_only
+from undermap.validation.scores import clustered_mean, log_scores, scores
 
 _OTHER_NAMES = {"xgboost": "boosted", "rf": "forest"}
+METRICS = ("rmse", "mae", "r2", "rmse_log", "r2_log")
+REFERENCE = "reference"
 
 
 class Pairing(NamedTuple):
@@ -33,6 +35,12 @@ class Contest:
     pairings: list[Pairing]  # in the order of each scheme's first rows
     best_predictions: Floats  # under the first scheme
     has_skill: bool  # whether those clearly beat the samples' average, or depth alone
+
+    def best_to_save(self, study: Comparison) -> Pairing:
+        """The best under the first scheme, of the sets that a model can hold."""
+        errors = self.table[study.ranked_by].to_numpy()[: len(self.pairings)]
+        ranked = (self.pairings[number] for number in np.argsort(errors, kind="stable"))
+        return next(pairing for pairing in ranked if pairing.features.can_be_saved(study.overlay.predictors.recipe))
 
 
 def learners_of(given: Any) -> list[str]:
@@ -64,7 +72,7 @@ def pairings_of(sets: list[FeatureSet], learners: list[str]) -> list[Pairing]:
     return pairings
 
 
-def run_contest(study: Study, pairings: list[Pairing], schemes: list[str]) -> Contest:
+def run_contest(study: Comparison, pairings: list[Pairing], schemes: list[str]) -> Contest:
     folds = {scheme: study.folds(scheme) for scheme in schemes}
     # Where samples are spread evenly, matched folds are the random ones, and need no second fit.
     entries: dict[bytes, list[Entry]] = {}
@@ -81,15 +89,55 @@ def run_contest(study: Study, pairings: list[Pairing], schemes: list[str]) -> Co
     return Contest(pd.concat(tables, ignore_index=True), pairings, best, bool(has_skill))
 
 
-def _simplest(study: Study, folds: Ints) -> Floats:
+def _simplest(study: Comparison, folds: Ints) -> Floats:
     """The average, or a line through depth, on the scale that the entries are judged on."""
-    if study.ranked_by == "rmse":
-        return trend_only(study.training, folds)
-    return np.exp(trend_only(replace(study.training, y=np.log(study.training.y)), folds))
+    y, depth = study.training.y, study.training.sites.depth
+    return trend_only(y, depth, folds) if study.ranked_by == "rmse" else np.exp(trend_only(np.log(y), depth, folds))
 
 
-def held_out_entry(study: Study, pairing: Pairing, scheme: str, folds: Ints) -> Entry:
+def held_out_entry(study: Comparison, pairing: Pairing, scheme: str, folds: Ints) -> Entry:
     features, learner = pairing
     label = f"{learner} on {features.label}, {scheme} folds"
     held_out = hold_out(study.seen_through(features), replace(study.method, learner=learner), folds, label)
     return Entry(features.label, learner, held_out.prediction)
+
+
+class Entry(NamedTuple):
+    features: str
+    learner: str  # REFERENCE for an existing map or a formula, which cannot be the best
+    predicted: Floats  # for every sample, in the user's units
+
+
+def reference_entries(references: dict[str, Floats]) -> list[Entry]:
+    return [Entry(name, REFERENCE, values) for name, values in references.items()]
+
+
+def score_entries(entries: list[Entry], study: Comparison, scheme: str, rows: Flags) -> pd.DataFrame:
+    """One row an entry. ``METRIC_diff`` is its score minus the best entry's, with a 95% interval beside it."""
+    observed, predictions = study.training.y[rows], [entry.predicted[rows] for entry in entries]
+    table = pd.DataFrame([scores(observed, own) | log_scores(observed, own) for own in predictions], dtype=float)
+    table = table[[*METRICS, "bias"]].assign(n=len(observed))
+    table.insert(0, "scheme", scheme)
+    table.insert(0, "learner", [entry.learner for entry in entries])
+    table.insert(0, "features", [entry.features for entry in entries])
+    best = int(table.loc[table["learner"] != REFERENCE, study.ranked_by].fillna(np.inf).idxmin())
+    clusters = study.clusters(scheme, rows)
+    gaps = pd.DataFrame([differences(observed, own, predictions[best], clusters) for own in predictions])
+    columns = [f"{metric}_diff{end}" for metric in METRICS for end in ("", "_lower", "_upper")]
+    return pd.concat([table.assign(best=table.index == best), gaps.reindex(columns=columns)], axis=1)
+
+
+def differences(observed: Floats, predicted: Floats, best: Floats, clusters: Ints) -> dict[str, float]:
+    """Each score of ``predicted`` minus that of ``best``. Every one is a paired mean of losses times a factor."""
+    values = np.array([observed, predicted, best])
+    losses = {"mae": (np.abs(values[1:] - observed), 1.0)}
+    for suffix, scaled in ({"": values} | ({"_log": np.log10(values)} if values.min() > 0 else {})).items():
+        squares = (scaled[1:] - scaled[0]) ** 2
+        # a - b = (a² - b²) / (a + b)
+        losses[f"rmse{suffix}"] = squares, 1 / (np.sqrt(squares.mean(axis=1)).sum() or 1.0)
+        losses[f"r2{suffix}"] = squares, -1 / (scaled[0].var() or np.nan)
+    found: dict[str, float] = {}
+    for metric, (pair, factor) in losses.items():
+        mean, lower, upper = clustered_mean(factor * (pair[0] - pair[1]), clusters)
+        found |= {f"{metric}_diff": mean, f"{metric}_diff_lower": lower, f"{metric}_diff_upper": upper}
+    return found

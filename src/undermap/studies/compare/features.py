@@ -9,12 +9,12 @@ import numpy as np
 from undermap.core.arrays import Ints
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.core.options import as_list
 from undermap.features.encoding import Encoding
-from undermap.features.overlay import Attached
+from undermap.features.overlay import Overlay
 from undermap.features.predictors import Values
 from undermap.features.recipe import Recipe
 from undermap.learners.estimator import Training
+from undermap.options import as_list
 
 EMBEDDINGS, COVARIATES, POSITION = "embeddings", "covariates", "position"
 
@@ -40,9 +40,9 @@ class FeatureSet:
         sites = replace(training.sites, features=features, n_embedding=n_embedding, embedding_spreads=spreads)
         return replace(training, sites=sites)
 
-    def narrowed(self, attached: Attached) -> Attached:
+    def narrowed(self, overlay: Overlay) -> Overlay:
         """The same samples, as if only this set's covariates had been asked for."""
-        predictors, recipe = attached.predictors, attached.predictors.recipe
+        predictors, recipe = overlay.predictors, overlay.predictors.recipe
         kept = [name for name in recipe.covariates if name in self.covariates]
         described = [
             source | {"names": names}
@@ -55,8 +55,8 @@ class FeatureSet:
             recipe=replace(recipe, covariates=kept, categories=categories, covariate_sources=described),
             covariate_sources=[source for source in predictors.covariate_sources if set(source.names) & set(kept)],
         )
-        covariates = attached.values.covariates[:, np.isin(recipe.covariates, kept)]
-        return Attached(attached.samples, Values(attached.embeddings, covariates), predictors)
+        covariates = overlay.values.covariates[:, np.isin(recipe.covariates, kept)]
+        return Overlay(overlay.samples, Values(overlay.embeddings, covariates), predictors)
 
     def _columns(self, encoding: Encoding, recipe: Recipe) -> Ints:
         chosen = np.ones(len(encoding.means), dtype=bool)

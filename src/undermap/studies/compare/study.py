@@ -1,43 +1,44 @@
 """What every entry of a comparison shares: the rows, their folds, and the rows that are scored."""
 
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 
-from undermap.core.arrays import Flags, Floats, Ints
+from undermap.core.arrays import Array, Flags, Floats, Ints
 from undermap.core.errors import InputError
 from undermap.features.encoding import Encoding
-from undermap.features.overlay import Attached
-from undermap.geo.globe import place_numbers, to_xyz
+from undermap.features.overlay import Overlay
+from undermap.features.selection import Inputs
+from undermap.geo.globe import WGS84, place_numbers, reproject, to_xyz
 from undermap.geo.region import Region
 from undermap.learners.estimator import Method, Training
 from undermap.learners.target import check_transform
-from undermap.model.building import training_of
+from undermap.model.fitting import Conventions, method_for, training_of
+from undermap.options import CompareOptions, FitOptions, as_list
+from undermap.sources.rasters import RasterSource
+from undermap.sources.regions import open_region
+from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
 from undermap.studies.compare.features import FeatureSet
-from undermap.studies.compare.places import groups_from_polygons, in_subset, reference_values
+from undermap.tables.samples import Samples
+from undermap.validation.assessment import RuleOfThumb
 from undermap.validation.folds import FOLDS, make_folds, spatial_blocks
 
 FEWEST_SCORED = 5
 # Enough for the states of a country. More groups are dealt into the usual number of folds.
 MOST_GROUPS_LEFT_OUT = 60
+_SELECTION = re.compile(
+    rf"(?P<file>.+?(?:{'|'.join(map(re.escape, VECTOR_SUFFIXES))}))(?::(?P<field>[^=]+)(?:=(?P<value>.*))?)?", re.I
+)
 
 
 @dataclass(frozen=True)
-class CompareOptions:
-    learner: Any = None
-    cv: Any = None
-    transform: str | None = None
-    features: Any = None
-    reference: Any = None
-    subset: Any = None
-    save: bool = False
-
-
-@dataclass(frozen=True)
-class Study:
-    attached: Attached
+class Comparison:
+    overlay: Overlay
     encoding: Encoding
     training: Training  # with every feature
     method: Method
@@ -49,19 +50,21 @@ class Study:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, attached: Attached, method: Method, region: Region, options: CompareOptions, polygons: Any) -> Study:
-        """``polygons`` give groups to the group scheme alone. A column's groups stay together in every scheme."""
-        samples, (encoding, training) = attached.samples, training_of(attached)
+    def of(cls, inputs: Inputs, options: CompareOptions, preset: Conventions) -> Comparison:
+        """Polygons give groups to the group scheme alone. A column's groups stay together in every scheme."""
+        overlay, region, polygons = inputs.overlay(), inputs.region, _polygons(options)
+        method = method_for(FitOptions(options.samples, transform=options.transform, seed=options.seed), preset)
+        samples, (encoding, training) = overlay.samples, training_of(overlay)
         check_transform(method.transform, training.y, str(samples.target_name))
         groups, notes = training.groups, []
         if polygons is not None:
-            labels, outside = groups_from_polygons(polygons, samples)
+            labels, outside = _groups_from_polygons(polygons, samples)
             groups = pd.factorize(labels)[0]
             notes += [f"{outside:,} samples lie outside every polygon of --group and join the nearest."] * (outside > 0)
-        references = reference_values(options.reference, samples, positive=method.statistic == "median")
+        references = _reference_values(options.reference, samples, positive=method.statistic == "median")
         limits = {name: np.isfinite(values) for name, values in references.items()}
         if options.subset is not None:
-            inside, label = in_subset(options.subset, samples)
+            inside, label = _in_subset(options.subset, samples)
             limits = {label: inside} | limits
         scored = np.all([np.ones(len(samples), dtype=bool), *limits.values()], axis=0)
         area = " within ".join(name for name, inside in limits.items() if not inside.all()) or "all"
@@ -70,18 +73,28 @@ class Study:
                 f"Only {scored.sum()} of the {len(samples):,} samples lie in {area}, and scoring needs "
                 f"{FEWEST_SCORED}. Check that --subset and --reference cover the samples."
             )
-        return cls(attached, encoding, training, method, region, groups, scored, area, references, tuple(notes))
+        return cls(overlay, encoding, training, method, region, groups, scored, area, references, tuple(notes))
 
     @property
     def ranked_by(self) -> str:
         """A median is the best guess in logarithms, so it is judged in them."""
         return "rmse_log" if self.method.statistic == "median" and self.method.transform == "log" else "rmse"
 
-    def noting(self, note: str) -> Study:
+    def noting(self, note: str) -> Comparison:
         return replace(self, notes=(*self.notes, note))
 
+    def with_rule(self, rule: RuleOfThumb | str | None, rows: Flags | slice) -> tuple[Comparison, dict[str, Floats]]:
+        """A property's rule of thumb as a rival, if it has a value at each of ``rows``; else a note of why not."""
+        if not isinstance(rule, RuleOfThumb):
+            return self.noting(rule) if rule else self, {}
+        name = rule.key.replace("_", " ")
+        if missing := np.isnan(rule.values[rows]).sum():
+            cause = f"{missing:,} samples lie off {rule.needs}. Give {rule.needs} as --subset too"
+            return self.noting(f"The {name} was not scored: {cause}."), {}
+        return self, {f"{name} ({rule.regime})": rule.values}
+
     def seen_through(self, features: FeatureSet) -> Training:
-        return features.of(self.training, self.encoding, self.attached.predictors.recipe)
+        return features.of(self.training, self.encoding, self.overlay.predictors.recipe)
 
     def folds(self, scheme: str) -> Ints:
         groups, n_folds = self._groups(scheme), FOLDS
@@ -101,3 +114,67 @@ class Study:
 
     def _groups(self, scheme: str) -> Ints | None:
         return self.groups if scheme == "group" else self.training.groups
+
+
+def for_the_table(options: CompareOptions) -> CompareOptions:
+    """Without a ``--group`` of polygons, which the table's reader would take for a column."""
+    return replace(options, group=None) if _polygons(options) else options
+
+
+def _polygons(options: CompareOptions) -> str | None:
+    return str(options.group) if _SELECTION.fullmatch(str(options.group)) else None
+
+
+def _groups_from_polygons(given: str | Path, samples: Samples) -> tuple[Array, int]:
+    """Each sample's value of ``FILE[:FIELD]``, and how many samples lie outside and so take the nearest polygon's."""
+    shapes, field = _selected(str(given))
+    labels = (shapes.index if field is None else shapes[field]).astype(str).to_numpy()
+    points = shapely.points(*reproject(samples.lon, samples.lat, WGS84, shapes.crs.to_wkt()))
+    tree, found = shapely.STRtree(shapes.geometry.to_numpy()), np.full(len(points), -1)
+    polygons, inside = shapely.STRtree(points).query(tree.geometries, predicate="intersects")
+    found[inside[::-1]] = polygons[::-1]  # the first polygon wins
+    outside = found < 0
+    if outside.all():
+        raise InputError(f"No sample lies in a polygon of {given}. Give --group polygons that cover the samples.")
+    found[outside] = tree.nearest(points[outside])
+    return labels[found], int(outside.sum())
+
+
+def _in_subset(given: Any, samples: Samples) -> tuple[Flags, str]:
+    """Which samples lie in a region, or in the polygons of ``FILE:FIELD=VALUE``; and what to call that area."""
+    selection = _SELECTION.fullmatch(given) if isinstance(given, str) else None
+    if selection and selection["field"] and selection["value"] is None:
+        raise InputError(f"--subset {given} names a field but no value. Write FILE:FIELD=VALUE.")
+    chosen = selection["value"] if selection else None
+    try:
+        region = open_region(_selected(given)[0] if chosen else given)
+    except InputError as error:
+        raise InputError(str(error).replace("--region", "--subset")) from None
+    return region.contains(samples.lon, samples.lat), chosen or region.label
+
+
+def _reference_values(given: Any, samples: Samples, *, positive: bool) -> dict[str, Floats]:
+    """Each existing map's cell under each sample. A map of a ``positive`` quantity has no value where it has zero."""
+    maps: dict[str, Floats] = {}
+    for path in [Path(given)] if isinstance(given, str) and Path(given).exists() else map(Path, as_list(given)):
+        values = RasterSource(path, "continuous").first_band(samples.lon, samples.lat).astype(np.float64)
+        maps[str(path) if path.name in maps else path.name] = np.where(positive & (values <= 0), np.nan, values)
+    return maps
+
+
+def _selected(given: str) -> tuple[Any, str | None]:
+    selection = _SELECTION.fullmatch(given)
+    assert selection is not None
+    file, field, value = selection.groups()
+    shapes = read_shapes(file)
+    if field is None:
+        return shapes, None
+    if field not in shapes.columns:
+        fields = ", ".join(map(str, shapes.columns.drop(shapes.geometry.name)))
+        raise InputError(f"{file} has no field {field!r}. Choose one of: {fields}.")
+    labels = shapes[field].dropna().astype(str)
+    kept = labels if value is None else labels[labels.str.casefold() == value.casefold()]
+    if kept.empty:
+        examples = ", ".join(labels.drop_duplicates().head(5)) or "none"
+        raise InputError(f"No polygon of {file} has {field} = {value or 'any value'}. Its values include: {examples}.")
+    return shapes.loc[kept.index], field

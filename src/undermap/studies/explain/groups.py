@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Array, Flags, Floats, Ints
+from undermap.core.embedding import EMBEDDING
+from undermap.features.overlay import Overlay
+from undermap.tables.columns import labels
+from undermap.tables.measurements import values_of
 
 POOLED = "all"
 FEWEST_ROWS = 10
@@ -15,7 +19,7 @@ _MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
-class Data:
+class Observations:
     """Labels are text, with "" for none. Covariates are NaN where missing."""
 
     X: Floats
@@ -26,6 +30,21 @@ class Data:
     dataset: Array | None = None
     stratum: Array | None = None
     held_together: Array | None = None
+
+    @classmethod
+    def of(cls, overlay: Overlay, stratum_column: str | None) -> Observations:
+        samples, names = overlay.samples, EMBEDDING.columns(overlay.predictors.recipe.scales)
+        strata = None if stratum_column is None else labels(samples, stratum_column)
+        return cls(
+            overlay.embeddings,
+            values_of(samples),
+            samples.xyz,
+            names,
+            overlay.covariate_table(),
+            samples.dataset,
+            strata,
+            samples.group,
+        )
 
 
 class Group(NamedTuple):

@@ -1,5 +1,8 @@
 """How well a forest predicts the target, and which dimensions it leans on."""
 
+import math
+from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -11,21 +14,25 @@ from scipy.stats import rankdata
 from undermap.core.arrays import Floats, Ints
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
-from undermap.learners.forest.growing import Training
-from undermap.studies.explain.forests import SCORES, Outcome, four_scores, run_forest
-from undermap.studies.explain.groups import POOLED, Data, Group, stacked, varies
-from undermap.studies.explain.rankings import TOP, agreement, ranks
-from undermap.studies.explain.significance import standardised
-from undermap.validation.folds import block_folds
+from undermap.learners.forest.bagging import Batch, batches
+from undermap.learners.forest.growing import Rules, Training, grow
+from undermap.learners.forest.permuting import permute
+from undermap.learners.forest.predicting import summed_predictions
+from undermap.studies.explain.groups import POOLED, Group, Observations, stacked, varies
+from undermap.studies.explain.significance import TOP, agreement, ranks, standardised
+from undermap.validation.folds import Fold, block_folds, for_each_fold, in_row_order
+from undermap.validation.scores import scores
 
 MOST_ROWS = 10_000
 CLUSTER_CORRELATION = 0.6
 _FOLDS = 5
 # Each use of random numbers has its own stream.
 _THINNING, _SINGLE, _RESAMPLING, _BOOTSTRAP, _SPATIAL = range(5)
+SCORES = ("rmse", "mae", "r2", "nrmse")
+_NO_ROWS = np.empty(0, np.intp)
 
 
-class Settings(NamedTuple):
+class ForestSettings(NamedTuple):
     bootstraps: int = 200
     bootstrap_trees: int = 700
     trees: int = 1000
@@ -36,7 +43,7 @@ def thinned(rows: Ints, seed: int, most: int = MOST_ROWS) -> Ints:
     return np.sort(np.random.default_rng([seed, _THINNING]).permutation(rows)[:most])
 
 
-def cluster_dimensions(data: Data) -> tuple[Ints, pd.DataFrame]:
+def cluster_dimensions(data: Observations) -> tuple[Ints, pd.DataFrame]:
     """Each dimension's cluster, from 0, by average linkage on |r|; and r for every pair that varies."""
     kept = varies(data.X)
     scores, r = standardised(data.X[:, kept]), np.zeros((len(kept), len(kept)))
@@ -51,7 +58,7 @@ def cluster_dimensions(data: Data) -> tuple[Ints, pd.DataFrame]:
 
 
 def forest_tables(
-    data: Data, group: Group, clusters: Ints, settings: Settings, notes: list[str]
+    data: Observations, group: Group, clusters: Ints, settings: ForestSettings, notes: list[str]
 ) -> dict[str, pd.DataFrame]:
     rows = thinned(group.rows, settings.seed)
     if len(rows) < len(group.rows):
@@ -93,7 +100,7 @@ def forest_tables(
     return tables
 
 
-def _bootstrap(training: Training, settings: Settings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _bootstrap(training: Training, settings: ForestSettings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     n, k = training.X.shape
 
     def replicate(number: int) -> tuple[Floats, dict[str, float]]:
@@ -118,23 +125,23 @@ def _bootstrap(training: Training, settings: Settings, label: str) -> tuple[pd.D
 
 
 def _spatial(
-    training: Training, folds: Ints, groupings: list[Ints], settings: Settings
+    training: Training, folds: Ints, groupings: list[Ints], settings: ForestSettings
 ) -> tuple[Floats, list[pd.DataFrame]]:
     """Held-out predictions, and for each grouping the importance with its standard error over the folds."""
 
-    def hold_out(fold: int) -> Outcome:
+    def grow_without(fold: Fold) -> ForestOutcome:
         kept, held_out, seed = (
-            np.flatnonzero(folds != fold),
-            np.flatnonzero(folds == fold),
-            [settings.seed, _SPATIAL, fold],
+            np.flatnonzero(fold.training),
+            np.flatnonzero(fold.held_out),
+            [settings.seed, _SPATIAL, fold.number],
         )
         return run_forest(
             training, kept, settings.trees, seed, held_out=held_out, groupings=groupings, shuffle_held_out=True
         )
 
-    outcomes, shares = [hold_out(fold) for fold in range(folds.max() + 1)], np.bincount(folds) / len(folds)
-    predicted, tables = np.empty(len(folds)), []
-    predicted[np.argsort(folds, kind="stable")] = np.concatenate([outcome.held_out for outcome in outcomes])
+    # The threads go to each forest's trees, which divide among them more evenly than five folds do.
+    outcomes, shares = for_each_fold(folds, grow_without, threads=1), np.bincount(folds) / len(folds)
+    predicted, tables = in_row_order(folds, (outcome.held_out for outcome in outcomes)), []
     for rises in map(np.array, zip(*(outcome.importance for outcome in outcomes), strict=True)):
         mean = shares @ rises
         error = np.sqrt(shares**2 @ (rises - mean) ** 2 * len(shares) / (len(shares) - 1))
@@ -154,4 +161,59 @@ def between_datasets(importance: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {
         "importance_agreement": pd.DataFrame(pairs),
         "importance_ranks": stacked([table.reset_index()] * (places.shape[1] > 1)),
+    }
+
+
+class ForestOutcome(NamedTuple):
+    importance: list[Floats]  # for each grouping of the predictors: the rise in mean squared error, averaged over trees
+    out_of_bag: Floats  # for each row among which predictors were shuffled; NaN if every tree drew it
+    held_out: Floats
+
+
+def run_forest(
+    data: Training,
+    training: Ints,
+    trees: int,
+    seed: Sequence[int],
+    *,
+    held_out: Ints = _NO_ROWS,
+    groupings: Sequence[Ints] = (),
+    shuffle_held_out: bool = False,
+) -> ForestOutcome:
+    """``training`` may repeat rows. Predictors are shuffled among each tree's out-of-bag rows, or the held-out ones.
+
+    Trees are scored as they grow and then forgotten, so memory does not follow their number.
+    """
+    rules, unseen = Rules(math.isqrt(data.X.shape[1])), data.X[held_out]
+    rows = held_out if shuffle_held_out else training
+
+    def run_batch(batch: Batch) -> list[Floats]:
+        bags = batch.bags()
+        grown, _ = grow(data, training[bags.draws], bags.growing_seeds, rules)
+        scored = np.ones((batch.trees, len(rows)), bool) if shuffle_held_out else bags.left_out()
+        permuted = [permute(grown, data, rows, scored, units, bags.shuffling_seeds) for units in groupings]
+        sums = permuted[0].predictions if permuted else np.full(len(rows), np.nan)
+        return [
+            summed_predictions(grown, unseen),
+            sums,
+            scored.sum(axis=0, dtype=float),
+            *(each.rise for each in permuted),
+        ]
+
+    parts = in_parallel(run_batch, batches(trees, len(training), seed))
+    predictions, sums, votes, *rises = reduce(lambda totals, part: list(map(np.add, totals, part, strict=True)), parts)
+    return ForestOutcome([rise / trees for rise in rises], sums / np.where(votes, votes, np.nan), predictions / trees)
+
+
+def four_scores(observed: Floats, predicted: Floats) -> dict[str, float]:
+    """Over the rows that have a prediction. R² is NaN if they are constant, and nRMSE if their mean is zero."""
+    known = np.isfinite(predicted)
+    found = scores(observed[known], predicted[known])
+    rmse, mae, r2 = (np.nan if (value := found[name]) is None else value for name in SCORES[:3])
+    return {
+        "n": int(known.sum()),
+        "rmse": rmse,
+        "mae": mae,
+        "r2": r2,
+        "nrmse": rmse / (abs(float(observed[known].mean())) or np.nan),
     }

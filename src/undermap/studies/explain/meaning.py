@@ -5,14 +5,13 @@ import pandas as pd
 
 from undermap.core.arrays import Floats
 from undermap.sources.covariates import domain_of
-from undermap.studies.explain.groups import FEWEST_ROWS, POOLED, Data, Group, listed, stacked, varies
-from undermap.studies.explain.rankings import ranks, signed_agreement
-from undermap.studies.explain.significance import adjusted, correlate
+from undermap.studies.explain.groups import FEWEST_ROWS, POOLED, Group, Observations, listed, stacked, varies
+from undermap.studies.explain.significance import adjusted, correlate, ranks, signed_agreement
 
 _MOST_CLASSES = 20
 
 
-def as_numbers(covariates: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def _as_indicators(covariates: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """Each class of a categorical covariate becomes a column of 0 and 1."""
     columns = {}
     for name, values in covariates.items():
@@ -31,9 +30,11 @@ def as_numbers(covariates: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def covariate_tables(data: Data, leading: list[str], groups: list[Group], notes: list[str]) -> dict[str, pd.DataFrame]:
+def covariate_tables(
+    data: Observations, leading: list[str], groups: list[Group], notes: list[str]
+) -> dict[str, pd.DataFrame]:
     """Within a group, the dimensions' tests are adjusted as one family and the target's as another."""
-    covariates = as_numbers(data.covariates, notes)
+    covariates = _as_indicators(data.covariates, notes)
     columns = np.column_stack([data.y, data.X[:, [data.features.index(name) for name in leading]]])
     meaning, with_target, skipped = [], [], set[str]()
     for group in groups if len(covariates) else []:

@@ -1,4 +1,4 @@
-"""Correlations and their tests: the usual one, and one that allows for spatial autocorrelation."""
+"""Correlations, their tests with and without spatial autocorrelation, and how far two rankings agree."""
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from undermap.core.arrays import Floats
 FALSE_DISCOVERY_RATE = 0.05
 # Up to 2,000 rows every pair counts. Beyond, a random sample of rows is paired with all the others.
 _PAIRS, _FEWEST_ANCHORS, _ANCHORS_AT_ONCE = 4_000_000, 300, 64
+TOP = 10
 
 
 def standardised(values: Floats) -> Floats:
@@ -68,3 +69,30 @@ def _correlograms(scores: Floats, xyz: Floats) -> tuple[Floats, Floats]:
     pairs[0] -= len(anchors)
     products[0] -= np.sum(scores[anchors] ** 2, axis=0)
     return pairs / pairs.sum(), products / np.maximum(pairs, 1)[:, None]
+
+
+def ranks(strength: pd.Series) -> pd.Series:
+    """1 for the strongest; ties share their mean rank."""
+    return strength.rank(ascending=False)
+
+
+def agreement(first: pd.Series, second: pd.Series) -> dict[str, float]:
+    """Compare two strengths over the items that both have. With few items, the top is the stronger half."""
+    first, second = first.align(second, join="inner")
+    top = min(TOP, -(-len(first) // 2))
+    first_ranks, second_ranks = ranks(first), ranks(second)
+    comparable = first.nunique() > 1 and second.nunique() > 1
+    return {
+        "top": top,
+        "overlap": len(first.nlargest(top).index.intersection(second.nlargest(top).index)),
+        "rank_difference": (first_ranks - second_ranks).abs().mean(),
+        "rank_correlation": first_ranks.corr(second_ranks) if comparable else np.nan,
+    }
+
+
+def signed_agreement(pooled: pd.Series, local: pd.Series) -> dict[str, float]:
+    """The same for correlations, ranked by size, with the changes of sign among the pooled top and among all."""
+    pooled, local = pooled.align(local, join="inner")
+    found, changed = agreement(pooled.abs(), local.abs()), pooled * local < 0
+    top = pooled.abs().nlargest(found["top"]).index
+    return found | {"top_sign_changes": int(changed[top].sum()), "sign_changes": int(changed.sum())}

@@ -11,8 +11,8 @@ from undermap.studies.explain.correlations import across_groups, against_pooled,
 from undermap.studies.explain.groups import (
     FEWEST_ROWS,
     POOLED,
-    Data,
     Group,
+    Observations,
     count_strata,
     describe_target,
     labelled_groups,
@@ -20,7 +20,7 @@ from undermap.studies.explain.groups import (
     usable,
     varies,
 )
-from undermap.studies.explain.importance import Settings, between_datasets, cluster_dimensions, forest_tables
+from undermap.studies.explain.importance import ForestSettings, between_datasets, cluster_dimensions, forest_tables
 from undermap.studies.explain.meaning import covariate_tables
 from undermap.studies.explain.transfer import FEWEST_TO_LEARN, transfer_tables
 
@@ -48,14 +48,14 @@ TABLES = (
 
 
 @dataclass(frozen=True)
-class Study:
+class Explanation:
     tables: dict[str, pd.DataFrame]  # those of ``TABLES`` that the data allow
     cards: list[Card]
     notes: list[str]  # what was skipped, and why
-    settings: Settings
+    settings: ForestSettings
 
 
-def run_study(data: Data, settings: Settings) -> Study:
+def run_study(data: Observations, settings: ForestSettings) -> Explanation:
     if not varies(data.X).any():
         raise InputError("Every row has the same embedding, so there is nothing to explain. Choose a finer --scale.")
     notes: list[str] = []
@@ -81,10 +81,10 @@ def run_study(data: Data, settings: Settings) -> Study:
     tables |= covariate_tables(data, list(leading), [pooled, *datasets], notes)
     cards = write_cards(leading, tables)
     tables["leading"] = pd.DataFrame(card._asdict() | {"tracks": " ".join(card.tracks)} for card in cards)
-    return Study({name: tables[name] for name in TABLES if len(tables[name])}, cards, notes, settings)
+    return Explanation({name: tables[name] for name in TABLES if len(tables[name])}, cards, notes, settings)
 
 
-def _with_clear_labels(data: Data, notes: list[str]) -> Data:
+def _with_clear_labels(data: Observations, notes: list[str]) -> Observations:
     for scope, labels in (("dataset", data.dataset), ("stratum", data.stratum)):
         if labels is not None and (blank := int((labels == "").sum())):
             notes.append(f"Rows with no {scope} ({blank:,}) count in the pooled results, but in no {scope}.")

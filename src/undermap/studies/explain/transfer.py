@@ -9,9 +9,8 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
 from undermap.learners.estimator import EstimatorFit, Method, Training, fit_estimator
 from undermap.learners.forest.growing import Training as ForestTraining
-from undermap.studies.explain.forests import four_scores, run_forest
-from undermap.studies.explain.groups import FEWEST_ROWS, Data, Group, listed, stacked, varies
-from undermap.studies.explain.importance import Settings, thinned
+from undermap.studies.explain.groups import FEWEST_ROWS, Group, Observations, listed, stacked, varies
+from undermap.studies.explain.importance import ForestSettings, four_scores, run_forest, thinned
 from undermap.studies.explain.significance import standardised
 
 FEWEST_TO_LEARN = 20
@@ -20,7 +19,9 @@ LOCAL_SAMPLES = (5, 10, 20, 50)
 _DRAWS, _MOST_FOREIGN, _MOST_SCORED, _MOST_CURVES = 10, 600, 1000, 12
 
 
-def transfer_tables(data: Data, datasets: list[Group], settings: Settings, notes: list[str]) -> dict[str, pd.DataFrame]:
+def transfer_tables(
+    data: Observations, datasets: list[Group], settings: ForestSettings, notes: list[str]
+) -> dict[str, pd.DataFrame]:
     places, scores, alone, no_curve = place_numbers(data.xyz), [], [], []
     curves: list[pd.DataFrame] = []
     for dataset in datasets:
@@ -51,7 +52,7 @@ def transfer_tables(data: Data, datasets: list[Group], settings: Settings, notes
     return {"transfer": pd.DataFrame(scores), "local_samples": stacked(curves)}
 
 
-def _leave_out(data: Data, foreign: Ints, local: Ints, settings: Settings) -> dict[str, float]:
+def _leave_out(data: Observations, foreign: Ints, local: Ints, settings: ForestSettings) -> dict[str, float]:
     rows = np.concatenate([foreign, local])
     training, held_out = np.split(np.arange(len(rows)), [len(foreign)])
     outcome = run_forest(
@@ -60,7 +61,7 @@ def _leave_out(data: Data, foreign: Ints, local: Ints, settings: Settings) -> di
     return {"n_training": len(foreign), **four_scores(data.y[local], outcome.held_out)}
 
 
-def _curve(data: Data, foreign: Ints, dataset: Group, sizes: list[int], seed: int) -> pd.DataFrame:
+def _curve(data: Observations, foreign: Ints, dataset: Group, sizes: list[int], seed: int) -> pd.DataFrame:
     """Within a draw, each set of local samples holds the smaller ones, and all are scored at the same other places."""
     rows = np.concatenate([foreign, dataset.rows])
     X, kept = np.zeros((len(rows), data.X.shape[1]), np.float32), varies(data.X[rows])

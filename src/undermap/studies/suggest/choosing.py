@@ -1,27 +1,101 @@
-"""The batch of places whose measurement most reduces the variance of a map."""
+"""Which candidates to sample: those that most reduce a map's variance, or a stratified random sample to audit it."""
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from undermap.core.arrays import Floats, Ints
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
+from undermap.features.encoding import Encoding
 from undermap.features.sites import Sites
 from undermap.geo.globe import EARTH_RADIUS, arc_length
 from undermap.learners.estimator import Estimator, Training
 from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.exact import Conditioned
+from undermap.model.model import Model
+from undermap.options import SuggestOptions
 from undermap.studies.posterior import Posterior, slopes
+from undermap.studies.suggest.candidates import Survey
+from undermap.tables.samples import Samples
+from undermap.tables.writing import with_columns
 
 _ROWS_AT_ONCE = 512
-_SAME_PLACE_METRES = 1.0
+_CLOSEST_METRES = 1.0
 _SAYS_NOTHING = 1e12
+STRATUM, STRATUM_SHARE = "stratum", "stratum_share"
+_MOST_STRATA, _SAMPLES_A_STRATUM = 8, 6
+
+
+class Suggestion(NamedTuple):
+    table: pd.DataFrame  # by rank
+    places: tuple[Floats, Floats]
+    errors: Floats | None  # that a model expects at each target, before any new sample
 
 
 class Choice(NamedTuple):
     rows: Ints  # of the candidates, best first
     gains: Floats  # the share of the RMSE that the places up to each one are expected to remove
+
+
+def choose(survey: Survey, options: SuggestOptions, depths: tuple[float, ...], rng: np.random.Generator) -> Suggestion:
+    """The map matters at all the ``depths``, and a new sample is taken at the deepest."""
+    if survey.model is None:
+        columns, errors = _first_survey(survey, options, rng), None
+    else:
+        columns, errors = _for_model(survey, survey.model, options, depths, rng)
+    samples, chosen = survey.candidates.samples, columns.index.to_numpy()
+    return Suggestion(_table(samples, columns), (samples.lon[chosen], samples.lat[chosen]), errors)
+
+
+def _first_survey(survey: Survey, options: SuggestOptions, rng: np.random.Generator) -> pd.DataFrame:
+    encoding = Encoding.fit(survey.targets.values, survey.targets.predictors.recipe)
+    candidates, targets = (
+        encoding.sites(part.values, part.samples.xyz) for part in (survey.candidates, survey.targets)
+    )
+    if options.audit:
+        main_axis = np.linalg.svd(targets.embeddings, full_matrices=False)[2][0]
+        return stratified(candidates.embeddings @ main_axis, np.ones(len(candidates)), survey.n, rng)
+    rows, gains = first_samples(candidates, targets, survey.n, options.spacing)
+    return pd.DataFrame({"expected_gain": gains}, index=rows)
+
+
+def _for_model(
+    survey: Survey, model: Model, options: SuggestOptions, depths: tuple[float, ...], rng: np.random.Generator
+) -> tuple[pd.DataFrame, Floats]:
+    candidates, targets = (
+        model.predict(places.values, places.samples.xyz, np.resize(at, len(places.samples)) if depths else None)
+        for places, at in ((survey.candidates, depths[-1:]), (survey.targets, depths))
+    )
+    own, errors = (
+        found.spread * slopes(model.estimator.target, found.sites, found.expected) for found in (candidates, targets)
+    )
+    if options.audit:
+        columns = stratified(own, own, survey.n, rng)
+    else:
+        rows, gains = next_samples(
+            model.training,
+            model.estimator,
+            candidates.sites,
+            targets.sites,
+            survey.n,
+            options.spacing,
+            model.method.seed,
+        )
+        left = np.sqrt(np.mean(errors**2)) * (1 - gains)
+        columns = pd.DataFrame({"expected_gain": gains, "expected_rmse": left}, index=rows)
+    layers = pd.DataFrame(({"depth_m": depths[-1]} if depths else {}) | candidates.layers())
+    return columns.join(layers.astype({"applicable": int})), errors
+
+
+def _table(samples: Samples, columns: pd.DataFrame) -> pd.DataFrame:
+    """The chosen candidates' own rows, by rank, with ``columns``."""
+    ranked = columns.assign(rank=np.arange(len(columns)) + 1).sort_index()
+    kept = samples.without(~np.isin(np.arange(len(samples)), ranked.index), "not chosen")
+    table = with_columns(kept, dict(ranked.items())).iloc[kept.rows].drop(columns="status")
+    table = table.astype({name: int for name in ("rank", "stratum", "applicable") if name in ranked})
+    return table[["rank", *table.columns.drop("rank")]].sort_values("rank").reset_index(drop=True)
 
 
 def next_samples(
@@ -78,7 +152,7 @@ def _greedy(
         reach += u * (u * (v @ v) - 2 * (cross @ v - (at_targets[:k] @ v) @ at_candidates[:k]))
         own, at_candidates[k], at_targets[k] = np.maximum(own - u**2, 0), u, v
         # On the ellipsoid a distance can be 0.6% shorter than on the sphere.
-        allowed &= arc_length(np.linalg.norm(ground - ground[best], axis=1)) >= max(1.006 * spacing, _SAME_PLACE_METRES)
+        allowed &= arc_length(np.linalg.norm(ground - ground[best], axis=1)) >= max(1.006 * spacing, _CLOSEST_METRES)
         rows.append(best)
         left.append(left[-1] - v @ v)
     return np.array(rows), np.array(left)
@@ -90,3 +164,26 @@ def _explained(known: Conditioned, places: Sites) -> Floats:
 
 def _blocks(places: Sites) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(places), _ROWS_AT_ONCE)]
+
+
+def stratified(order_by: Floats, errors: Floats, n: int, rng: np.random.Generator) -> pd.DataFrame:
+    """``n`` candidates, as the index, in random order. Their known chances let them judge a map.
+
+    Strata are equal shares of the candidates sorted by ``order_by``. Each gets two samples, then more in proportion
+    to its expected ``errors`` (Neyman's allocation).
+    """
+    strata = np.array_split(np.argsort(order_by, kind="stable"), np.clip(n // _SAMPLES_A_STRATUM, 1, _MOST_STRATA))
+    sizes, needs = np.array([len(rows) for rows in strata]), np.array([errors[rows].mean() for rows in strata])
+    counts = np.full(len(strata), min(n, 2))
+    for _ in range(n - counts.sum()):
+        counts[np.where(counts < sizes, needs / (counts + 0.5), -1).argmax()] += 1
+    shares = sizes / sizes.sum()
+    table = pd.DataFrame(
+        {
+            STRATUM: np.repeat(np.arange(len(strata)) + 1, counts),
+            STRATUM_SHARE: np.repeat(shares, counts),
+            "weight": np.repeat(shares / counts, counts),
+        },
+        index=np.concatenate([rng.choice(*pair, replace=False) for pair in zip(strata, counts, strict=True)]),
+    )
+    return table.iloc[rng.permutation(n)]

@@ -1,7 +1,9 @@
 """From polygons to the points that stand for them."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -9,11 +11,19 @@ from affine import Affine
 from pyproj import Geod
 
 from undermap.core.arrays import Array, Floats
-from undermap.features.predictors import Predictors
+from undermap.core.errors import InputError
+from undermap.core.progress import notice
+from undermap.core.sharing import shared_property
+from undermap.features.predictors import SPARSE_PLACES, Predictors
 from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, same_crs, to_xyz, wrap_longitude
 from undermap.geo.grid import Grid
-from undermap.sources.regions import Footprint
+from undermap.geo.region import Region
+from undermap.sources.regions import Footprint, open_region
+from undermap.sources.vectors import read_shapes
 
+_MOST_ZONES = 50_000
+_NODES_IN_ALL, _NODES_A_ZONE = 4_000_000, (1000, 250_000)
+_FEWEST_SPARSE_NODES = 16
 _FEWEST_NODES = 400
 _LARGEST_LATTICE = 4_000_000
 _EARTH = Geod(ellps="WGS84")
@@ -26,7 +36,63 @@ class Nodes(NamedTuple):
     skips_cells: bool = False
 
 
-def polygons_of(shapes: Array) -> Array:
+@dataclass(frozen=True)
+class Zones:
+    name: str
+    frame: Any  # the user's GeoDataFrame
+    shapes: Array
+    crs: str
+    hectares: Floats
+    rests: dict[int, shapely.Geometry]  # what is left of each zone that earlier ones overlap
+
+    @classmethod
+    def read(cls, source: Any) -> Zones:
+        name = Path(source).name if isinstance(source, str | Path) else "the zones"
+        frame = read_shapes(source).reset_index(drop=True).rename(columns=str)
+        if len(frame) > _MOST_ZONES:
+            raise InputError(f"{name} has {len(frame):,} zones, and the limit is {_MOST_ZONES:,}. Split the file.")
+        shapes, crs = _polygons_of(frame.geometry.to_numpy()), frame.crs.to_wkt()
+        areas = np.array([hectares(shape, crs) for shape in shapes])
+        if not areas.any() or not np.isfinite(areas).all():
+            raise InputError(
+                f"{name} holds no polygons on the globe. Give --zones the outlines of fields or districts."
+            )
+        return cls(name, frame, shapes, crs, areas, _without_overlaps(shapes))
+
+    @property
+    def in_total(self) -> set[int]:
+        """The total takes what is left of an overlapped zone, as a further zone, in place of the whole."""
+        return set(range(len(self.shapes) + len(self.rests))) - set(self.rests)
+
+    @shared_property
+    def total_hectares(self) -> float:
+        return float(self.hectares.sum()) + sum(
+            hectares(rest, self.crs) - self.hectares[row] for row, rest in self.rests.items()
+        )
+
+    def nodes(self, predictors: Predictors, mask: Any) -> list[Nodes]:
+        """Of each zone, then of each rest."""
+        shapes = [*self.shapes, *self.rests.values()]
+        most = int(np.clip(_NODES_IN_ALL / len(shapes), *_NODES_A_ZONE))
+        if predictors.is_costly(self.total_hectares * 1e4):
+            most = max(SPARSE_PLACES // len(shapes), _FEWEST_SPARSE_NODES)
+            notice(f"The zones are too large to download whole, so about {most:,} cells of each stand for it.")
+        nodes = list(map(_Lattice(self.crs, predictors, most).nodes, shapes))
+        if mask is not None:
+            inside = open_region(Region("everywhere", ()), mask).contains(*np.hstack([zone[:2] for zone in nodes]))
+            kept = np.split(inside, np.cumsum([len(zone.lon) for zone in nodes])[:-1])
+            nodes = [Nodes(z.lon[k], z.lat[k], z.hectares[k], z.skips_cells) for z, k in zip(nodes, kept, strict=True)]
+        if not any(len(zone.lon) for zone in nodes):
+            raise self.nowhere()
+        return nodes
+
+    def nowhere(self) -> InputError:
+        return InputError(
+            f"No zone of {self.name} has embeddings. Check that --zones, --mask and --embeddings overlap."
+        )
+
+
+def _polygons_of(shapes: Array) -> Array:
     """Each shape's polygons alone, so an empty one for a point, a line or no shape."""
     found = np.empty(len(shapes), dtype=object)
     for row, shape in enumerate(shapes):
@@ -35,7 +101,7 @@ def polygons_of(shapes: Array) -> Array:
     return found
 
 
-def without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
+def _without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
     """What is left of each shape that earlier ones overlap."""
     later, earlier = shapely.STRtree(shapes).query(shapes, predicate="intersects")
     later, earlier = later[later > earlier], earlier[later > earlier]
@@ -44,7 +110,7 @@ def without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
     rests = [
         shapely.difference(shapes[row], shapely.union_all(shapes[earlier[later == row]])) for row in np.unique(later)
     ]
-    return dict(zip(np.unique(later).tolist(), polygons_of(np.array(rests, dtype=object)), strict=True))
+    return dict(zip(np.unique(later).tolist(), _polygons_of(np.array(rests, dtype=object)), strict=True))
 
 
 def hectares(shape: shapely.Geometry, crs: str) -> float:
@@ -55,7 +121,7 @@ def hectares(shape: shapely.Geometry, crs: str) -> float:
     return sum(sign * abs(_EARTH.polygon_area_perimeter(*ring.xy)[0]) for ring, sign in rings) / 1e4
 
 
-class Layout:
+class _Lattice:
     """Lays a lattice over a zone: the map's cells, divided for a small zone and skipped for one of over ``most``."""
 
     def __init__(self, crs: str, predictors: Predictors, most: int) -> None:
@@ -76,7 +142,7 @@ class Layout:
 
     def nodes(self, shape: shapely.Geometry) -> Nodes:
         if self.reach is not None and not shape.within(self.reach):
-            shape = polygons_of(np.array([shape.intersection(self.reach)]))[0]
+            shape = _polygons_of(np.array([shape.intersection(self.reach)]))[0]
         if shape.is_empty:
             return Nodes(*np.empty((3, 0)))
         grid = self.grid or self._grid_for(shape)

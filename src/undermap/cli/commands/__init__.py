@@ -1,1 +1,0 @@
-"""One description for each command."""

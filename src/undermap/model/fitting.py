@@ -1,0 +1,101 @@
+"""From samples with their predictors to a validated model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import pandas as pd
+
+from undermap.core.arrays import Flags
+from undermap.features.encoding import Encoding
+from undermap.features.overlay import Overlay
+from undermap.geo.region import Region
+from undermap.learners.estimator import Method, Training, fit_estimator
+from undermap.learners.target import check_transform
+from undermap.model.model import Model, Quantity
+from undermap.options import FitOptions, InputOptions, PredictorOptions, TableOptions
+from undermap.tables.horizons import interval_label
+from undermap.tables.samples import Samples
+from undermap.validation.assessment import CrossValidation, RuleOfThumb
+
+
+class Conventions(Protocol):
+    """How a property is modelled."""
+
+    name: str | None
+    label: str | None  # in place of the column's name, which may state other units than it is converted to
+    transform: str
+    statistic: str  # what ``prediction`` is: the mean or the median
+    from_surface: bool  # whether values run to that of the climate at depth zero
+
+    def rule_of_thumb(self, overlay: Overlay, options: PredictorOptions) -> RuleOfThumb | str | None:
+        """The field's own estimate at each sample, or a sentence that says why there is none."""
+        ...
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    """A new model, with what only the run that made it knows."""
+
+    model: Model
+    validation: CrossValidation
+    samples: Samples
+    outliers: Flags
+    rule: RuleOfThumb | None
+
+    def with_findings(self, **changes: Any) -> ModelFit:
+        return replace(self, model=replace(self.model, assessment=replace(self.model.assessment, **changes)))
+
+    def held_out_table(self) -> pd.DataFrame:
+        """One row a sample: what was measured, and what was predicted while it was held out."""
+        samples, held_out, applicability = self.samples, self.validation.held_out, self.model.assessment.applicability
+        lower, upper = held_out.interval(self.model.method.level)
+        dissimilarity = applicability.dissimilarity(held_out.errors.predictors.feature_distance)
+        labels = {"group": samples.group, "dataset": samples.dataset}
+        return pd.DataFrame(
+            {
+                **samples.identifying_columns(),
+                **{name: values for name, values in labels.items() if values is not None},
+                "fold": held_out.folds,
+                "observed": samples.target,
+                "prediction": held_out.prediction,
+                "lower": lower,
+                "upper": upper,
+                "dissimilarity": dissimilarity,
+                "applicable": applicability.inside(dissimilarity).astype(int),
+                "outlier": self.outliers.astype(int),
+            }
+        )
+
+
+def method_for(options: FitOptions, preset: Conventions) -> Method:
+    transform, level, seed = options.transform or preset.transform, float(options.level), int(options.seed)
+    return Method(options.learner, transform, options.cv, level, preset.statistic, preset.from_surface, seed)
+
+
+def training_of(overlay: Overlay) -> tuple[Encoding, Training]:
+    samples = overlay.samples
+    assert samples.target is not None
+    encoding = Encoding.fit(overlay.values, overlay.predictors.recipe, samples.depth)
+    sites = encoding.sites(overlay.values, samples.xyz, samples.depth)
+    groups = None if samples.group is None else pd.factorize(samples.group)[0]
+    return encoding, Training(sites, samples.target, samples.error, groups)
+
+
+def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOptions, preset: Conventions) -> ModelFit:
+    samples, (encoding, training) = overlay.samples, training_of(overlay)
+    check_transform(method.transform, training.y, str(samples.target_name))
+    validation = CrossValidation.run(training, method, region)
+    final = fit_estimator(training, method)
+    rule = preset.rule_of_thumb(overlay, options)
+    if isinstance(rule, str):
+        samples, rule = samples.noting(rule), None
+    assessment = validation.assess(samples, final.outliers, rule)
+    quantity, recipe = _quantity(samples, options, preset), overlay.predictors.recipe
+    model = Model(quantity, method, recipe, encoding, training, samples.year, final.estimator, assessment)
+    return ModelFit(model, validation, samples, final.outliers, rule)
+
+
+def _quantity(samples: Samples, options: TableOptions, preset: Conventions) -> Quantity:
+    name, interval, stock = str(samples.target_name), interval_label(options.interval), bool(options.stock)
+    label = (preset.label or name) + " stock" * stock + (f" at {interval} cm" if interval else "")
+    return Quantity(name, label, samples.units, preset.name, samples.depth_name, options.depth_units, interval, stock)

@@ -1,0 +1,43 @@
+"""Soil organic carbon, as a content or as a stock."""
+
+from undermap.core.errors import InputError
+from undermap.options import PredictOptions, TableOptions
+from undermap.properties.base import Property
+lazy from undermap.core.arrays import Floats as Floats
+lazy from undermap.features.overlay import Overlay as Overlay
+lazy from undermap.mapping.geotiff import Preview as Preview
+lazy from undermap.mapping.products import Layers as Layers
+lazy from undermap.mapping.products import Product as Product
+lazy from undermap.model.fitting import ModelFit as ModelFit
+lazy from undermap.model.model import Model
+lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre, read_carbon, units_to_assume
+lazy from undermap.report.page import Section as Section
+lazy from undermap.report.results import PredictResult as PredictResult
+lazy from undermap.report.results import Result as Result
+lazy from undermap.tables.samples import Samples
+lazy from undermap.tables.units import Units
+lazy from undermap.validation.assessment import RuleOfThumb as RuleOfThumb
+
+
+class SoilCarbon(Property):
+    name = "soc"
+    scale = 10.0
+    units_remedy = "For a stock, add --stock and --interval."
+
+    def check(self, options: TableOptions, *, is_chosen: bool) -> None:
+        if options.stock and (not is_chosen or options.interval is None):
+            raise InputError("--stock needs --property soc and a depth, such as --interval 0-30.")
+        if (options.bulk_density or options.stones) and not options.stock:
+            raise InputError("--bulk-density and --stones are for carbon stocks. Add --stock.")
+
+    def units(self) -> Units:
+        return CARBON
+
+    def assumed_units(self, model: Model, options: PredictOptions) -> str | None:
+        if options.units or options.join is not None or options.stock or options.target != model.quantity.name:
+            return None
+        return units_to_assume(options.points, model.quantity.name, model.quantity.units)
+
+    def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
+        contents = read_carbon(samples, target, options)
+        return as_stock_per_centimetre(contents, options) if options.stock else contents

@@ -1,1 +1,0 @@
-"""The subsurface paper's experiment on temperature: its split, its networks, and its grid."""
