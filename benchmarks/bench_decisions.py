@@ -23,7 +23,7 @@ from benchmarks.tasks import clustered_draw, read_table, training_of
 from tests.studies.fields import covered, simulate
 from undermap.core.running import in_parallel, running
 from undermap.learners.estimator import Method, fit_estimator
-from undermap.studies.suggest.choosing import next_samples
+from undermap.studies.suggest import next_samples
 
 QUICK = bool(os.environ.get("QUICK"))
 DRAWS = 2 if QUICK else 20

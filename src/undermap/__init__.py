@@ -4,8 +4,7 @@
 lazy from undermap.commands.compare import compare
 lazy from undermap.commands.doctor import doctor
 lazy from undermap.commands.explain import explain
-lazy from undermap.commands.fit import fit
-lazy from undermap.commands.make_map import demo, make_map
+lazy from undermap.commands.fit import demo, fit, make_map
 lazy from undermap.commands.predict import predict
 lazy from undermap.commands.sample import sample
 lazy from undermap.commands.suggest import suggest

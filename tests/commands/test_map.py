@@ -137,7 +137,7 @@ def test_a_distant_region_is_calibrated_again():
     model = undermap.fit(table, "y", quiet=True).model
     near, far = (undermap.predict(model, points=survey(100, 1, span=span), quiet=True) for span in (1, 3))
     assert near.model is model
-    assert far.model.assessment.held_out_distance > 3 * model.assessment.held_out_distance
+    assert far.model.assessment.region.held_out_distance_m > 3 * model.assessment.region.held_out_distance_m
     assert far.to_json()["validation"]["rmse"] > model.metrics["validation"]["rmse"]
 
 

@@ -35,7 +35,7 @@ def test_a_blas_that_is_first_used_during_a_command_is_limited_too(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     program = """
 from threadpoolctl import threadpool_info
-from undermap.core.running import RunOptions, running
+from undermap.core.running import running
 with running():
     import scipy.linalg
     print({library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"})

@@ -188,7 +188,7 @@ def test_any_altered_entry_is_refused_or_still_predicts(packed, kind):
 @pytest.mark.parametrize(
     ("keys", "value", "reason"),
     [
-        (("trust", "region_distance"), "far", "model.assessment.region_distance cannot be 'far'"),
+        (("trust", "region_distance"), "far", "model.trust.region_distance cannot be 'far'"),
         (("quantity", "stock"), REMOVED, "model.quantity.stock is missing"),
         (("recipe", "covariate_sources", 0, "kind"), [], r"covariate_sources\[0\].kind cannot be \[\]"),
         (("recipe", "covariate_sources", 0, "scale"), -1, "scale cannot be -1"),

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from undermap.studies.audit import Design, audit_scores
-from undermap.studies.suggest.choosing import stratified
+from undermap.studies.suggest import stratified
 from undermap.validation.scores import scores
 
 

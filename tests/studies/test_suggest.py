@@ -9,7 +9,7 @@ from undermap.geo.globe import to_xyz
 from undermap.learners.estimator import Method, Training, fit_estimator
 from undermap.learners.kriging.exact import Conditioned
 from undermap.studies import posterior
-from undermap.studies.suggest.choosing import next_samples, stratified
+from undermap.studies.suggest import next_samples, stratified
 
 
 def simulated(count, seed, west=0.0):

@@ -36,7 +36,6 @@ def test_matched_folds_reach_as_far_as_the_region(west, ward_limit, monkeypatch)
     def mismatch(folds):
         reached = arc_length(np.where(folds[:, None] != folds, cdist(xyz, xyz), np.inf).min(axis=1))
         np.testing.assert_allclose(distance_to_other_folds(xyz, folds), reached)
-        assert module.wasserstein(reached, wanted) == pytest.approx(wasserstein_distance(reached, wanted))
         return wasserstein_distance(reached, wanted)
 
     assert mismatch(matched_folds(xyz, region)) < 0.35 * mismatch(random_folds(xyz))

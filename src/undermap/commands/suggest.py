@@ -18,8 +18,7 @@ from undermap.options import SuggestOptions
 from undermap.properties.base import Property
 from undermap.report.results import Result
 from undermap.report.verdict import if_simulated
-from undermap.studies.suggest.candidates import open_survey
-from undermap.studies.suggest.choosing import choose
+from undermap.studies.suggest import choose, open_survey
 from undermap.tables.writing import table_file, write_table
 lazy from undermap.report.suggestions import suggestion_figure
 

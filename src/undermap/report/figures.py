@@ -15,7 +15,7 @@ from undermap.core.numbers import distance
 from undermap.geo.globe import WGS84, equal_area_crs, reproject, to_xyz
 from undermap.geo.grid import Grid, bounds_around
 from undermap.geo.region import Region
-from undermap.mapping.style import colour_range
+from undermap.mapping.geotiff import colour_range
 from undermap.report.page import COLOURS, literal, new_axes, new_figure
 from undermap.tables.measurements import values_of
 from undermap.tables.samples import Samples

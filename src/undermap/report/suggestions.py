@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Floats
 from undermap.geo.grid import Grid
-from undermap.mapping.style import colour_range
+from undermap.mapping.geotiff import colour_range
 from undermap.model.model import Model
 from undermap.report.figures import Points, draw_samples, grid_around, map_axes, placing
 from undermap.report.page import COLOURS, literal

@@ -22,10 +22,18 @@ lazy from python_calamine import CalamineError, CalamineWorkbook
 from undermap.core.errors import InputError
 from undermap.tables.cells import as_text, marks_shown
 from undermap.tables.columns import distinct_names
-from undermap.tables.delimited import read_delimited
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
-from undermap.tables.sheets import HEAD_ROWS, MAX_BYTES, MAX_ROWS, check_size, every_row, from_cells, header_row
+from undermap.tables.sheets import (
+    HEAD_ROWS,
+    MAX_BYTES,
+    MAX_ROWS,
+    check_size,
+    every_row,
+    from_cells,
+    header_row,
+    read_delimited,
+)
 
 _TEXT = (".csv", ".tsv", ".txt")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

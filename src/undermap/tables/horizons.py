@@ -11,9 +11,8 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions, as_list
 from undermap.tables.cells import BLANK
 from undermap.tables.columns import find_column, labels, list_columns, numbers, recognise, refuse_cells, require_column
-from undermap.tables.measurements import values_of
+from undermap.tables.measurements import LENGTH, STOCK_UNITS, stated_unit, values_of
 from undermap.tables.samples import Samples
-from undermap.tables.units import LENGTH, STOCK_UNITS, stated_unit
 
 _AROUND = "(horizon|hzn?|hor|layer|sample|depth|dep|tiefe|limit|boundary){0,2}"
 _TOP = f"{_AROUND}(top|upper|from|von|oben){_AROUND}(cm|mm|m|inches)?|(mindepth|depthmin)(cm|m)?|hzdeptr?"

@@ -1,23 +1,161 @@
-"""The measured values of any quantity: the target, its error and its depth."""
+"""The measured values of any quantity: the target, its error and its depth, with their units."""
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from undermap.core.arrays import Flags, Floats
+from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
+from undermap.tables.cells import BLANK
 from undermap.tables.columns import (
     find_column,
+    labels,
     list_columns,
     numbers,
+    read_cells,
     recognise,
     refuse_cells,
     require_column,
     with_numbers,
+    words,
 )
 from undermap.tables.samples import Samples
-from undermap.tables.units import LENGTH, RowUnits, row_units, states_units, written_units
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    spellings: str  # a pattern over lower-case letters and digits
+    factor: float = 1.0  # to the first unit of its kind
+    zero: float = 0.0  # the reading at that unit's zero
+
+
+@dataclass(frozen=True)
+class Units:
+    """Those that one kind of quantity may be written in."""
+
+    units: tuple[Unit, ...]
+    option: str | None = None  # that states the units where the table does not
+    row_column: str | None = None  # a pattern for the name of a column that gives each row's units
+
+    def named(self, text: str) -> Unit | None:
+        spelled = "".join(_words(text))
+        return next((unit for unit in self.units if re.fullmatch(unit.spellings, spelled)), None)
+
+    def in_header(self, column: str) -> Unit | None:
+        """The unit that some of the words of a name spell, as in ``soc_g_kg`` and ``Depth (ft)``."""
+        parts = _words(re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", column))
+        for length in range(min(len(parts) - 1, 4), 0, -1):
+            for start in range(len(parts) - length, -1, -1):
+                text = "".join(parts[start : start + length])
+                # A leading letter is seldom a unit: m_depth is a measured depth.
+                if (start or len(text) > 2) and (unit := self.named(text)):
+                    return unit
+        return None
+
+    @property
+    def choices(self) -> str:
+        return ", ".join(unit.name for unit in self.units)
+
+
+PERCENT = Unit("%", "(wt|mass|vol)?(percent|pct|perc|prozent)c?|gc?100g1?")
+# A mass fraction's units, each with its worth in per cent.
+PER_CENT = {"%": 1.0, "g/kg": 0.1}
+# An amount on an area adds up over depth and over ground, where a content is averaged.
+STOCK_UNITS = "t C/ha"
+STOCKS = Units((Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"), Unit("kg C/m²", "kgc?(per)?m2", 10.0)))
+LENGTH = Units(
+    (
+        Unit("m", "m|met(er|re)s?"),
+        Unit("cm", "cm|centimet(er|re)s?", 0.01),
+        Unit("ft", "ft?|feet|foot", 0.3048),
+        Unit("km", "km|kilomet(er|re)s?", 1000.0),
+        Unit("mm", "mm", 0.001),
+        Unit("inches", "inch(es)?", 0.0254),
+    ),
+    "--depth-units",
+    "(length|depth)(units?|uom)",
+)
+
+
+@dataclass(frozen=True)
+class RowUnits:
+    """The unit of each kept row; NaN and "" where none is known."""
+
+    names: Array
+    factor: Floats
+    zero: Floats
+
+    def convert(self, values: Floats) -> Floats:
+        return (values - self.zero) * self.factor
+
+
+def _words(text: str) -> list[str]:
+    return words(text.replace("%", " percent ").replace("‰", " permille "))
+
+
+def stated_unit(samples: Samples, column: str, kind: Units, given: str | None = None) -> Unit | None:
+    """The unit of a whole column, from an option, its name, a row of units or its cells, which must agree."""
+    asked = None if given is None else kind.named(given)
+    if given is not None and asked is None:
+        raise InputError(f"{kind.option} cannot be {given!r} here. Choose one of: {kind.choices}.")
+    beside = read_cells(samples, column).unit
+    if beside and not kind.named(beside):
+        raise InputError(f"{samples.name}, column {column!r}: convert {beside!r} to one of: {kind.choices}.")
+    found = {
+        "its name": kind.in_header(column),
+        "the row of units": kind.named(samples.units_row.get(column, "")),
+        "its cells": kind.named(beside or ""),
+        str(kind.option): asked,
+    }
+    claims = {unit: origin for origin, unit in found.items() if unit}
+    if len(claims) > 1:
+        told = " but ".join(f"{unit.name} by {origin}" for unit, origin in claims.items())
+        raise InputError(f"{samples.name}, column {column!r} is in {told}. Correct the one that is wrong.")
+    return next(iter(claims), None)
+
+
+def row_units(samples: Samples, column: str, kind: Units, given: str | None, fallback: str | None) -> RowUnits:
+    """Each row's own unit, else the column's, else ``fallback``. If no row has any, the user must say."""
+    whole = stated_unit(samples, column, kind, given)
+    declaring = recognise(samples.table.columns, kind.row_column) if kind.row_column else None
+    index, declared = pd.factorize(labels(samples, declaring) if declaring else np.full(len(samples), "", object))
+    own = [kind.named(text) for text in declared]
+    if not any(own):
+        whole = whole or kind.named(fallback or "")
+        if whole is None and len(samples):
+            raise unstated(samples, column, kind)
+    elif declaring and not kind.in_header(column):
+        unknown = np.array([unit is None and not BLANK.fullmatch(t) for unit, t in zip(own, declared, strict=True)])
+        refuse_cells(samples, declaring, unknown[index], f"is not one of: {kind.choices}. Correct it")
+    if whole and kind.in_header(column):  # as in a converted copy, beside the original and its units
+        own = [None] * len(own)
+    units = [unit or whole or Unit("", "", np.nan) for unit in own]
+    return RowUnits(*(np.array([getattr(u, part) for u in units])[index] for part in ("name", "factor", "zero")))
+
+
+def states_units(samples: Samples, column: str, kind: Units, given: str | None) -> bool:
+    declaring = kind.row_column and recognise(samples.table.columns, kind.row_column)
+    by_row = declaring and any(map(kind.named, set(labels(samples, declaring))))
+    return bool(by_row or stated_unit(samples, column, kind, given))
+
+
+def unstated(samples: Samples, column: str, kind: Units) -> InputError:
+    return InputError(
+        f"{samples.name} does not say what units {column!r} is in, and they are not guessed. "
+        f"Add {kind.option} with one of: {kind.choices}."
+    )
+
+
+def written_units(samples: Samples, column: str) -> str | None:
+    """The units of any quantity, as the table writes them."""
+    bracketed = re.search(r"[(\[]([^)\]]*[/%°‰][^)\]]*|[ckm]?m|ft|pp[mb])[)\]]", column)
+    percent = "%" if Units((PERCENT,)).in_header(column) else None
+    below = samples.units_row.get(column, "").strip("()[]-")
+    return read_cells(samples, column).unit or below or (bracketed[1] if bracketed else percent)
 
 
 def target_column(samples: Samples, target: str | None, *known: str, alias: str | None = None) -> str:

@@ -10,12 +10,11 @@ from undermap.core.arrays import Array
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.columns import find_column, labels, recognise, require_column
-from undermap.tables.combining import combined
+from undermap.tables.combining import combined, joined
 from undermap.tables.embeddings import with_embeddings
 from undermap.tables.files import open_table
 from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
 from undermap.tables.horizons import over_interval, profile_numbers
-from undermap.tables.joining import joined
 from undermap.tables.measurements import with_depth
 from undermap.tables.positions import locate
 from undermap.tables.samples import Samples

@@ -12,8 +12,7 @@ from undermap.core.errors import InputError
 from undermap.features.selection import read_inputs
 from undermap.options import CompareOptions
 from undermap.properties.temperature import Temperature, experiment
-from undermap.properties.temperature.experiment import components
-from undermap.properties.temperature.paper_grid import paper_grid
+from undermap.properties.temperature.experiment import components, paper_grid
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,7 @@ def test_selection_refuses_a_rate_that_cannot_learn_and_depth_matters_most(paper
 
 def test_the_maps_follow_the_truth_and_are_not_applicable_below_the_wells(basin, paper):
     folder, _, result = paper
-    assert result.findings.experiment.runs[experiment.LITERAL].network.n_features_in_ == 64
+    assert result.experiment.runs[experiment.LITERAL].network.n_features_in_ == 64
     for name, depth in (("2000m", 2), ("1000m_embeddings_only", 1)):
         layers, truth = read_layers(folder / f"map_{name}.tif"), 10 + basin.gradient * depth
         assert np.nanmean((layers["prediction"] - truth) ** 2) < 0.7 * np.nanvar(truth)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from undermap.properties.vs30.hazard_files import z1pt0_metres, z2pt5_kilometres
+from undermap.properties.vs30.exports import z1pt0_metres, z2pt5_kilometres
 from undermap.properties.vs30.site_classes import CLASSIFICATIONS
 from undermap.properties.vs30.slope_proxy import PROXY_SLOPES, vs30_from_slope
 

@@ -14,8 +14,8 @@ lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre
 lazy from undermap.report.page import Section as Section
 lazy from undermap.report.results import PredictResult as PredictResult
 lazy from undermap.report.results import Result as Result
+lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
-lazy from undermap.tables.units import Units
 lazy from undermap.validation.assessment import RuleOfThumb as RuleOfThumb
 
 

@@ -11,19 +11,23 @@ from undermap.core.progress import notice
 from undermap.options import TableOptions
 from undermap.tables.columns import find_column, list_columns, numbers, recognise, refuse_cells, require_column
 from undermap.tables.files import open_table
-from undermap.tables.measurements import converted, target_column, values_of, with_target, within
-from undermap.tables.samples import Samples
-from undermap.tables.units import (
+from undermap.tables.measurements import (
     PER_CENT,
     PERCENT,
     STOCK_UNITS,
     STOCKS,
     Unit,
     Units,
+    converted,
     row_units,
     stated_unit,
     states_units,
+    target_column,
+    values_of,
+    with_target,
+    within,
 )
+from undermap.tables.samples import Samples
 
 CARBON = Units(
     (PERCENT, Unit("g/kg", "gc?(per)?kg1?|mgc?g1?|permille", 0.1), *STOCKS.units), "--units", "(s?oc|carbon)?units?"

@@ -16,8 +16,8 @@ lazy from undermap.properties.temperature.report import depth_sections
 lazy from undermap.report.page import Section
 lazy from undermap.report.results import PredictResult as PredictResult
 lazy from undermap.report.results import Result
+lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
-lazy from undermap.tables.units import Units
 lazy from undermap.validation.assessment import RuleOfThumb as RuleOfThumb
 
 

@@ -10,9 +10,18 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import missing_codes
 from undermap.tables.columns import labels, numbers, read_cells, recognise
-from undermap.tables.measurements import converted, target_column, values_of, with_depth, with_target, within
+from undermap.tables.measurements import (
+    Unit,
+    Units,
+    converted,
+    row_units,
+    target_column,
+    values_of,
+    with_depth,
+    with_target,
+    within,
+)
 from undermap.tables.samples import Samples
-from undermap.tables.units import Unit, Units, row_units
 
 TEMPERATURE = Units(
     (

@@ -20,16 +20,21 @@ from undermap.options import CompareOptions
 from undermap.properties.base import Property
 from undermap.properties.temperature.experiment import (
     BLOCKS,
+    DEPTHS,
     LITERAL,
+    MAP_NAMES,
     SPLIT,
     WITH,
     WITHOUT,
     Experiment,
+    GridMaps,
     components,
     importance,
+    map_networks,
+    paper_grid,
+    read_grid,
     run_experiment,
 )
-from undermap.properties.temperature.paper_grid import DEPTHS, MAP_NAMES, GridMaps, map_networks, paper_grid, read_grid
 from undermap.report.figures import continuous_map, grid_around, observed_against_predicted, sample_map
 from undermap.report.page import COLOURS, Picture, new_axes, write_page
 from undermap.report.results import Result, bulleted, records

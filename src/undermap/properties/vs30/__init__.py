@@ -15,11 +15,11 @@ lazy from undermap.properties.vs30.exports import export_vs30
 lazy from undermap.properties.vs30.layouts import SPEED, read_vs30
 lazy from undermap.properties.vs30.paper import run_vs30_paper
 lazy from undermap.properties.vs30.report import site_class_section
-lazy from undermap.properties.vs30.slope_proxy import slope_proxy
+lazy from undermap.properties.vs30.slope_proxy import best_slope_proxy
 lazy from undermap.report.page import Section
 lazy from undermap.report.results import PredictResult, Result
+lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
-lazy from undermap.tables.units import Units
 lazy from undermap.validation.assessment import RuleOfThumb
 
 
@@ -43,7 +43,7 @@ class Vs30(Property):
         return read_vs30(samples, target, options)
 
     def rule_of_thumb(self, overlay: Overlay, options: PredictorOptions) -> RuleOfThumb | str:
-        return slope_proxy(overlay, options.dem)
+        return best_slope_proxy(overlay, options.dem)
 
     def sections(self, fit: ModelFit, previews: list[Preview]) -> list[Section]:
         return [site_class_section(fit, previews)]

@@ -4,9 +4,18 @@ import numpy as np
 
 from undermap.options import TableOptions
 from undermap.tables.columns import labels, recognise
-from undermap.tables.measurements import converted, target_column, values_of, with_target, within
+from undermap.tables.measurements import (
+    Unit,
+    Units,
+    converted,
+    row_units,
+    states_units,
+    target_column,
+    values_of,
+    with_target,
+    within,
+)
 from undermap.tables.samples import Samples
-from undermap.tables.units import Unit, Units, row_units, states_units
 
 SPEED = Units(
     (

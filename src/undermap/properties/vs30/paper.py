@@ -14,8 +14,7 @@ from undermap.features.predictors import Predictors
 from undermap.features.selection import read_inputs, require_enough
 from undermap.geo.region import Polygons, Region
 from undermap.mapping.geotiff import Preview
-from undermap.mapping.grids import map_grid
-from undermap.mapping.plan import sketch
+from undermap.mapping.plan import map_grid, sketch
 from undermap.mapping.products import Layers
 from undermap.model.fitting import fit_model
 from undermap.model.model import Model

@@ -23,7 +23,7 @@ _FEWEST_ROWS = 10
 _COARSEST = 1.2 * PROXY_CELL_METRES
 
 
-def slope_proxy(overlay: Overlay, dem: Any) -> RuleOfThumb | str:
+def best_slope_proxy(overlay: Overlay, dem: Any) -> RuleOfThumb | str:
     """The proxy at each sample, or a sentence that says why there is none.
 
     Of the tables for active and for stable ground, the one that fits better is used, which favours the proxy.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from undermap.core.errors import InputError
 from undermap.studies.explain.cards import Card, leading_dimensions, write_cards
-from undermap.studies.explain.correlations import across_groups, against_pooled, correlation_table
+from undermap.studies.explain.correlations import across_groups, against_pooled, correlation_table, covariate_tables
 from undermap.studies.explain.groups import (
     FEWEST_ROWS,
     POOLED,
@@ -21,7 +21,6 @@ from undermap.studies.explain.groups import (
     varies,
 )
 from undermap.studies.explain.importance import ForestSettings, between_datasets, cluster_dimensions, forest_tables
-from undermap.studies.explain.meaning import covariate_tables
 from undermap.studies.explain.transfer import FEWEST_TO_LEARN, transfer_tables
 
 TABLES = (
