@@ -26,15 +26,15 @@ def undermap_reader(job):
         import_module(on_first_use)
     from undermap.core.running import in_parallel
     from undermap.geo.grid import Grid
-    from undermap.sources.archive import ArchiveSource
+    from undermap.sources.archive.source import ArchiveSource
     from undermap.sources.squares import add_squares
 
     if "bounds" in job:
         # Numba starts as part of the imports: a map needs it for the model in any case.
-        add_squares(np.zeros((1, 200, 200), np.int8), *np.full((4, 1), 100.0), np.zeros((1, 1)), np.zeros(1))
+        add_squares(np.zeros((1, 200, 200), np.int8), tuple(np.full((4, 1), 100.0)), np.zeros((1, 1)), np.zeros(1))
 
     def read():
-        source = ArchiveSource(job["root"], job["scale"])
+        source = ArchiveSource(job["scale"], job["root"])
         if "bounds" in job:
             grid = Grid.covering(job["bounds"], job["crs"], job["scale"])
             tiles = [grid.part(window) for window in grid.windows(512)]

@@ -6,7 +6,7 @@ import undermap
 from tests.replicas.archive import build_archive, services, standard_patches
 from tests.replicas.layout import FILES
 from tests.replicas.server import Server
-from undermap.sources.archive import ArchiveSource
+from undermap.sources.archive.source import ArchiveSource
 
 ARCHIVE_CHECKS = ("Archive", "Archive, second host", "Archive mosaic")
 
@@ -20,7 +20,7 @@ def signed_out(monkeypatch, tmp_path):
 
 @pytest.fixture
 def archive_only(monkeypatch):
-    monkeypatch.setattr("undermap.commands.doctor.SERVICE_CHECKS", {})
+    monkeypatch.setattr("undermap.commands.doctor.FAMILIES", {})
     monkeypatch.setattr("undermap.commands.doctor.check_census", lambda: "not tried")
 
 
@@ -52,8 +52,8 @@ def test_changed_data_fails_and_new_years_are_learnt(data, archive_only, monkeyp
     with Server(build_archive(tmp_path / "old", [known])) as server:
         for name, url in services(server.url).items():
             monkeypatch.setenv(name, url)
-        assert ArchiveSource(None, 10).years() == [2024]
+        assert ArchiveSource(10).years() == [2024]
         server.folder = build_archive(tmp_path / "new", [known._replace(codes=-known.codes), known._replace(year=2025)])
         found = statuses()
     assert found["Archive"] == found["Archive mosaic"] == "failed"
-    assert ArchiveSource(None, 10).years() == [2024, 2025]
+    assert ArchiveSource(10).years() == [2024, 2025]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyproj import Geod
 
 from undermap.geo.globe import EARTH_RADIUS, arc_length, to_xyz
-from undermap.geo.grid import Grid
+from undermap.geo.grid import Grid, Window
 
 sides = st.integers(1, 70)
 positions = st.tuples(st.floats(-180, 180), st.floats(-89, 89))
@@ -39,3 +39,11 @@ def test_interpolated_positions_are_within_decimetres(height, width, step):
 def test_a_grid_past_the_antimeridian_finds_western_longitudes():
     grid = Grid("EPSG:4326", Affine(1, 0, 175, 0, -1, 0), 10, 10)
     assert np.allclose(grid.to_cells(np.array([-178.5]), np.array([-2.5])), [[2.5], [6.5]])
+
+
+def test_windows_span_overlap_and_split():
+    spanned = Window.spanning(*np.array([[2.5, 3.0], [4.0, 6.1], [1.9, 7.0], [3.0, 8.0]]))
+    assert spanned == (2, 1, 5, 7)
+    shared = spanned.overlap(Window(5, -3, 10, 6))
+    assert (shared, shared.within(spanned)) == ((5, 1, 2, 2), (slice(3, 5), slice(0, 2)))
+    assert list(spanned.split(4, 5)) == [(2, 1, 4, 5), (2, 6, 4, 2), (6, 1, 1, 5), (6, 6, 1, 2)]

@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
 from undermap.core.errors import InputError
-from undermap.sources.covariates import FAMILIES, credits, domain_of, expand, open_builtin, reopen
+from undermap.sources.covariates import credits, domain_of, expand, open_builtin, reopen
 
 
 def test_the_soil_papers_names_are_all_there():
@@ -16,8 +19,8 @@ def test_the_soil_papers_names_are_all_there():
     [
         ("bare soil", ["S2_SOIL_B11", "ls_soil_b1"]),
         ("vegetation", ["S2_VEG_B4", "LS_VEG_NDWI", "NDVI", "ndvi_2020"]),
-        ("radar", [*FAMILIES["sentinel1"], "VH"]),
-        ("terrain", [*FAMILIES["terrain"], "slope_deg"]),
+        ("radar", [*expand("sentinel1"), "VH"]),
+        ("terrain", [*expand("terrain"), "slope_deg"]),
         ("other", ["soil_ph", "clay", "deviation", "B4"]),
     ],
 )
@@ -41,3 +44,9 @@ def test_only_what_was_used_is_credited():
 def test_a_recorded_name_that_its_family_lacks_is_refused():
     with pytest.raises(InputError, match="sentinel1 covariate cannot be 'slope'"):
         reopen({"kind": "sentinel1", "names": ["slope"], "scale": None, "bare_soil": "strict"})
+
+
+def test_knowing_the_built_in_sources_loads_no_library_of_the_network():
+    program = "import sys, undermap.sources.covariates, undermap.sources.embeddings; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"obstore", "tenacity", "tifffile", "pyarrow", "zarr", "pystac_client", "ee"} & set(loaded)

@@ -10,7 +10,7 @@ from tests.replicas import archive, stac
 from tests.replicas.dem import write_bucket
 from tests.replicas.server import Server
 from undermap.geo.grid import Grid
-from undermap.sources.covariates import FAMILIES
+from undermap.sources.covariates import FAMILIES, expand
 
 
 def hills(lon, lat):
@@ -45,7 +45,7 @@ def test_explain_with_every_family(cli, samples, tmp_path):
     families = ["--covariates", "terrain,sentinel2,landsat,sentinel1"]
     cli("explain", samples, "--target", "soc", *families, "--bootstraps", 2, "--trees", 20, "--out", tmp_path)
     written = "".join(table.read_text() for table in tmp_path.glob("*.csv"))
-    always_seen = [name for names in FAMILIES.values() for name in names if "SOIL" not in name and name != "aspect"]
+    always_seen = [name for family in FAMILIES for name in expand(family) if "SOIL" not in name and name != "aspect"]
     assert [name for name in always_seen if name not in written] == []
     report = (tmp_path / "report.html").read_text()
     assert all(credit in report for credit in ("DLR e.V.", "Sentinel data 2017", "Geological Survey"))

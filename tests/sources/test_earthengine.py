@@ -14,7 +14,7 @@ from tests.replicas.earthengine import EarthEngine
 from tests.replicas.layout import FILES
 from undermap.core.errors import InputError, ServiceError
 from undermap.geo.grid import Grid
-from undermap.sources.archive import ArchiveSource
+from undermap.sources.archive.source import ArchiveSource
 from undermap.sources.earthengine import EarthEngineSource, check_earth_engine
 
 
@@ -51,7 +51,7 @@ def test_points_equal_the_archives_though_masked_ones_are_dropped(data, replica,
     assert source.download_bytes(lon, lat, years) > 0
     values = source.at_points(lon, lat, years)
     assert np.isnan(values[:150]).any() or scale > 10
-    assert_allclose(values, ArchiveSource(str(replica / FILES), scale).at_points(lon, lat, years), atol=1e-6)
+    assert_allclose(values, ArchiveSource(scale, str(replica / FILES)).at_points(lon, lat, years), atol=1e-6)
     assert set(service.calls) == {"compute", "computeFeatures"}
 
     service.calls.clear()
@@ -67,7 +67,7 @@ def test_a_tile_is_fetched_as_pixels(data, replica, service):
     assert source.grid_download_bytes([tile], 2024) == tile.size * 64 * 4
     values = source.on_tile(tile, wanted, 2024)
     assert np.isnan(values[:, 0]).mean() == 0.5
-    assert_allclose(values, ArchiveSource(str(replica / FILES), 10).on_tile(tile, wanted, 2024), atol=1e-7)
+    assert_allclose(values, ArchiveSource(10, str(replica / FILES)).on_tile(tile, wanted, 2024), atol=1e-7)
     assert set(service.calls) == {"compute", "computePixels"}
 
 

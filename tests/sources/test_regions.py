@@ -4,10 +4,14 @@ import pytest
 import shapely
 from pyproj import Geod
 
+from tests.replicas.server import Server
 from tests.worlds import UTM, Landscape, write_raster
-from undermap import InputError
+from undermap import InputError, ServiceError
 from undermap.geo.grid import Grid
-from undermap.sources.regions import open_region
+from undermap.sources.regions import STATES, check_census, open_region
+
+INSIDE = {"Denver": (-105, 39.7), "Miami": (-80.3, 25.8), "Caribou": (-68.0, 46.9), "Forks": (-124.4, 47.95)}
+OUTSIDE = {"Anchorage": (-149.9, 61.2), "San Juan": (-66.1, 18.4), "Toronto": (-79.4, 43.7), "Gulf": (-90, 27)}
 
 
 @pytest.mark.parametrize("box", [(10, 40, 14, 43), (178, -19, -177, -16)])
@@ -52,3 +56,21 @@ def test_a_raster_mask_keeps_its_non_zero_cells(tmp_path):
 def test_a_bad_region_is_explained(region, mask, words):
     with pytest.raises(InputError, match=words):
         _ = open_region(region, mask).spread
+
+
+def test_the_outline_is_downloaded_once_and_a_wrong_reply_is_not_kept(data, tmp_path, monkeypatch):
+    file = tmp_path / STATES
+    file.parent.mkdir(parents=True)
+    file.write_text("<html>Sign in to use this network</html>")
+    with Server(tmp_path) as server:
+        monkeypatch.setenv("UNDERMAP_CENSUS", server.url)
+        with pytest.raises(ServiceError, match=r"not a file of boundaries.*outline of your own"):
+            open_region("conus")
+        file.write_bytes((data / "boundaries" / "us_states.zip").read_bytes())
+        assert "can be read" in check_census()
+        server.reset()
+        first, second = open_region("conus"), open_region("CONUS")
+        assert server.requests == 1
+    lon, lat = np.array([*INSIDE.values(), *OUTSIDE.values()]).T
+    assert second.contains(lon, lat).tolist() == [True] * 4 + [False] * 4
+    assert first.spread.square_metres == pytest.approx(7.8e12, rel=0.03)

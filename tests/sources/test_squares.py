@@ -16,7 +16,7 @@ def test_interpreted_and_compiled_sums_are_the_same_and_weigh_by_area(coded, mon
     for allowance in (np.inf, 0):
         monkeypatch.setattr(squares, "_pixels_to_interpret", allowance)
         sums, areas = np.zeros((200, 5)), np.zeros(200)
-        squares.add_squares(codes if coded else EMBEDDING.decode(codes), *centres, *halves, sums, areas)
+        squares.add_squares(codes if coded else EMBEDDING.decode(codes), (*centres, *halves), sums, areas)
         results.append(sums.tobytes() + areas.tobytes())
     assert results[0] == results[1]
 

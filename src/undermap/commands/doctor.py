@@ -1,21 +1,17 @@
 """``undermap doctor``: which outside services work from here."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
-from typing import NamedTuple
 
 from undermap.core.arrays import State
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError, UndermapError
 from undermap.core.running import in_parallel
-from undermap.sources.archive.checks import check_files, check_mosaic
-from undermap.sources.conus import check_census
-from undermap.sources.covariates import SERVICE_CHECKS
-from undermap.sources.earthengine import check_earth_engine
+from undermap.sources.covariates import FAMILIES
+from undermap.sources.embeddings import EMBEDDING_SOURCES
+from undermap.sources.regions import check_census
 from undermap.sources.remote import RESUME_ADVICE
-
-_NETWORK = "Check the connection, and HTTPS_PROXY if you are behind a proxy."
+from undermap.sources.services import Service
+from undermap.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -48,42 +44,27 @@ class Diagnosis:
         return {"ok": self.ok, "checks": [asdict(check) for check in self.checks]}
 
 
-class _Service(NamedTuple):
-    name: str
-    check: Callable[[], str]
-    advice: str
-    optional: bool = False
-
-
 def doctor() -> Diagnosis:
     """Try each outside service with a small read, and the cache with a small write.
 
-    The embedding services must return a pixel whose value is known. The list of years is refreshed on the way.
+    Use it before a first long download, when a download fails, or when a new year of embeddings is released: it
+    refreshes the list of years. The embedding services must return a pixel whose value is known.
+
+    Returns
+    -------
+    Diagnosis
+        A check for each service, with advice where it did not pass. A service that fails raises no error here.
     """
+    sources: list[type[Source]] = [*(load() for load in EMBEDDING_SOURCES.values()), *FAMILIES.values()]
     services = [
-        _Service(
-            "Archive",
-            partial(check_files, "UNDERMAP_ARCHIVE"),
-            f"{_NETWORK} The second host is used if it works; --embeddings also takes rasters of your own.",
-        ),
-        _Service(
-            "Archive, second host",
-            partial(check_files, "UNDERMAP_ARCHIVE_FALLBACK"),
-            "It is needed only when the first host fails.",
-        ),
-        _Service("Archive mosaic", check_mosaic, "Without it, scattered 10 m points are a much larger download."),
-        _Service("Earth Engine", check_earth_engine, "It is needed only for --embeddings earthengine.", optional=True),
-        *(
-            _Service(name, check, "It is needed only for the covariates made from it.", optional=True)
-            for name, check in SERVICE_CHECKS.items()
-        ),
-        _Service("Census outline", check_census, "It is needed only for --region conus.", optional=True),
-        _Service("Cache", _check_cache, "Set UNDERMAP_CACHE to a folder with room that you can write to."),
+        *(service for source in sources for service in source.services()),
+        Service("Census outline", check_census, "It is needed only for --region conus.", optional=True),
+        Service("Cache", _check_cache, "Set UNDERMAP_CACHE to a folder with room that you can write to."),
     ]
     return Diagnosis(list(in_parallel(_try, services, threads=len(services))))
 
 
-def _try(service: _Service) -> Check:
+def _try(service: Service) -> Check:
     try:
         return Check(service.name, "ok", service.check())
     except UndermapError as error:

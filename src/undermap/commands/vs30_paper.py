@@ -30,7 +30,7 @@ from undermap.mapping.writing import Preview, compute_previews
 from undermap.model.model import Model
 from undermap.model.storage import FILE_NAME
 from undermap.report.compare_vs30 import paper_findings, paper_table, write_paper_report
-from undermap.sources.conus import CONUS_BOX
+from undermap.sources.regions import CONUS_BOX
 from undermap.studies.compare.contest import learners_of, schemes_of
 from undermap.studies.compare.study import CompareOptions
 from undermap.studies.compare.vs30_paper import SLOPE, SPLIT, YEAR, run_paper

@@ -8,8 +8,7 @@ from undermap.core.errors import InputError
 from undermap.core.options import as_list
 from undermap.features.recipe import PredictorOptions, Recipe
 from undermap.sources import covariates as builtin
-from undermap.sources.raster_file import RASTER_SUFFIXES
-from undermap.sources.rasters import RasterSource
+from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
 lazy from undermap.tables.names import find_column

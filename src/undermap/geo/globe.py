@@ -1,6 +1,7 @@
 """Positions and distances on the globe. Longitude always comes first, in degrees on WGS84."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from pyproj import CRS, Transformer
@@ -10,6 +11,8 @@ from undermap.core.arrays import Floats, Ints
 WGS84 = "EPSG:4326"
 EARTH_RADIUS = 6_371_008.8
 METRES_PER_DEGREE = EARTH_RADIUS * np.pi / 180
+# The EPSG codes of the 60 UTM zones on WGS84, from 180° W eastwards.
+UTM_NORTH, UTM_SOUTH = range(32601, 32661), range(32701, 32761)
 
 
 def to_xyz(lon: Floats, lat: Floats) -> Floats:
@@ -32,6 +35,15 @@ def arc_length(chord: Floats) -> Floats:
 def wrap_longitude(lon: Floats, centre: float = 0.0) -> Floats:
     """The same meridians, within 180 degrees of ``centre``. Those already there keep every digit."""
     return lon - 360 * np.round((lon - centre) / 360)
+
+
+def utm_zone(lon: Any) -> Any:
+    """Counted from 0 at 180° W, and on past the antimeridian, so that neighbours always differ by one."""
+    return (lon + 180) // 6
+
+
+def utm_crs(lon: float, lat: float) -> str:
+    return f"EPSG:{(UTM_NORTH if lat >= 0 else UTM_SOUTH)[int(utm_zone(lon)) % 60]}"
 
 
 def equal_area_crs(lon: Floats, lat: Floats) -> str:

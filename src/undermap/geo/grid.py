@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from affine import Affine
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Array, Flags, Floats
 from undermap.geo.globe import EARTH_RADIUS, WGS84, parse_crs, reproject, to_xyz, wrap_longitude
 
 type Bounds = tuple[float, float, float, float]
@@ -27,6 +27,28 @@ class Window(NamedTuple):
     column: int
     height: int
     width: int
+
+    @classmethod
+    def spanning(cls, tops: Array, bottoms: Array, lefts: Array, rights: Array) -> Window:
+        """The cells that rectangles with these fractional edges touch."""
+        row, column = math.floor(tops.min()), math.floor(lefts.min())
+        return cls(row, column, math.ceil(bottoms.max()) - row, math.ceil(rights.max()) - column)
+
+    def overlap(self, other: Window) -> Window:
+        row, column = max(self.row, other.row), max(self.column, other.column)
+        height = min(self.row + self.height, other.row + other.height) - row
+        return Window(row, column, height, min(self.column + self.width, other.column + other.width) - column)
+
+    def within(self, outer: Window) -> tuple[slice, slice]:
+        """Its rows and columns in an array that fills ``outer``."""
+        row, column = self.row - outer.row, self.column - outer.column
+        return slice(row, row + self.height), slice(column, column + self.width)
+
+    def split(self, height: int, width: int) -> Iterator[Window]:
+        bottom, right = self.row + self.height, self.column + self.width
+        for row in range(self.row, bottom, height):
+            for column in range(self.column, right, width):
+                yield Window(row, column, min(height, bottom - row), min(width, right - column))
 
 
 @dataclass(frozen=True)
@@ -58,6 +80,10 @@ class Grid:
         return self.height * self.width
 
     @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    @property
     def bounds(self) -> Bounds:
         """West, south, east and north in the grid's own units."""
         x, y = self.to_map(np.array([0.0, 0, self.height, self.height]), np.array([0.0, self.width, 0, self.width]))
@@ -76,10 +102,10 @@ class Grid:
         return Grid(self.crs, self.transform @ shift, window.height, window.width)
 
     def windows(self, height: int, width: int | None = None) -> Iterator[Window]:
-        width = width or height
-        for row in range(0, self.height, height):
-            for column in range(0, self.width, width):
-                yield Window(row, column, min(height, self.height - row), min(width, self.width - column))
+        return self.whole.split(height, width or height)
+
+    def holds(self, rows: Array, columns: Array) -> Flags:
+        return (rows >= 0) & (rows < self.height) & (columns >= 0) & (columns < self.width)
 
     def north_up(self) -> Grid:
         if self.transform.e < 0:
@@ -89,7 +115,9 @@ class Grid:
     def thinned(self, longest_side: int) -> Grid:
         """The same ground in fewer cells."""
         factor = max(max(self.height, self.width) / longest_side, 1)
-        height, width = max(round(self.height / factor), 1), max(round(self.width / factor), 1)
+        return self.resized(max(round(self.height / factor), 1), max(round(self.width / factor), 1))
+
+    def resized(self, height: int, width: int) -> Grid:
         return Grid(self.crs, self.transform @ Affine.scale(self.width / width, self.height / height), height, width)
 
     def to_map(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from undermap.features.scales import resolution_for
 from undermap.geo.globe import EARTH_RADIUS, parse_crs, same_crs, wrap_longitude
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
-from undermap.sources.raster_file import RasterFile
+from undermap.sources.rasters import RasterFile
 
 _TILE = 512
 _MOST_CELLS = 2e11

@@ -9,6 +9,7 @@ from undermap.core.arrays import Floats
 from undermap.features.predictors import Predictors
 from undermap.model.building import Built
 from undermap.properties.vs30 import PROXY_CELL_METRES, PROXY_SLOPES, vs30_from_slope
+from undermap.sources.source import FamilyOptions
 from undermap.sources.terrain.source import Terrain
 from undermap.tables.samples import Samples
 from undermap.validation.scores import log_scores, scores
@@ -30,7 +31,7 @@ def slope_proxy(samples: Samples, predictors: Predictors, dem: Any) -> Proxy | s
     reason = "The slope proxy was not scored: it holds only for a 30 arc-second slope, and "
     if dem is None and not any(isinstance(source, Terrain) for source in predictors.covariate_sources):
         return reason + "no elevations were read. --dem would give them."
-    terrain = Terrain.open(("slope",), PROXY_CELL_METRES, dem)
+    terrain = Terrain(("slope",), PROXY_CELL_METRES, FamilyOptions(dem))
     if terrain.metres > _COARSEST:
         return reason + f"the cells of the DEM are {terrain.metres:,.0f} m. Give a finer --dem."
     slope = terrain.at_points(samples.lon, samples.lat, None)[:, 0]

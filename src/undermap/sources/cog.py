@@ -34,10 +34,8 @@ class Cog:
                 raise ValueError("it is not tiled")
         if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT:
             transform @= Affine.translation(-0.5, -0.5)
-        self.grids = [
-            Grid(crs, transform @ Affine.scale(full.imagewidth / width, full.imagelength / height), height, width)
-            for height, width in ((level.imagelength, level.imagewidth) for level in self._levels)
-        ]
+        grid = Grid(crs, transform, full.imagelength, full.imagewidth)
+        self.grids = [grid.resized(level.imagelength, level.imagewidth) for level in self._levels]
 
     def block_shape(self, level: int) -> tuple[int, int]:
         return self._levels[level].tilelength, self._levels[level].tilewidth

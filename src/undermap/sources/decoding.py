@@ -8,7 +8,7 @@ from undermap.core.embedding import EMBEDDING
 
 
 def decode_tile(codes: Array) -> Floats:
-    """Like ``core.embedding.decode``, and several times as fast."""
+    """Like ``EMBEDDING.decode``, and several times as fast."""
     # NumPy asks the system for large pages, which Numba's allocator does not.
     values = np.empty(codes.shape, dtype=np.float32)
     _look_up(codes.view(np.uint8).ravel(), EMBEDDING.value_of_byte, values.ravel())

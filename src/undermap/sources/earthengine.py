@@ -6,6 +6,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +22,13 @@ from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError, ServiceError, import_extra
 from undermap.core.running import in_parallel
 from undermap.geo.grid import Grid, Window
-from undermap.sources import known_pixel
-from undermap.sources.services import service_url
-from undermap.sources.zones import (
+from undermap.sources.services import KNOWN_PLACE, Service, kept, match_known_pixel, service_url
+from undermap.sources.utm import (
     FILE_METRES,
     Boxes,
     Pieces,
     Share,
-    ZonedSource,
+    UtmEmbeddings,
     cells_between,
     equator_of,
     level_metres,
@@ -50,26 +51,61 @@ class _Part(NamedTuple):
     window: Window
     cells: Ints
 
-    @property
-    def is_dense(self) -> bool:
-        return self.cells.shape[1] > _BATCH_PIXELS
+
+class _Request:
+    """The window of one dense block, or the single pixels of several sparse ones."""
+
+    def __init__(self, grid: Grid, parts: list[_Part]) -> None:
+        self._grid, self._parts, self._year = grid, parts, parts[0].boxes.year
+        self._cells = np.hstack([part.cells for part in parts])
+        self._window = parts[0].window if self._cells.shape[1] > _BATCH_PIXELS else None
+        wanted = hashlib.sha256(str(self._window or self._cells.tolist()).encode()).hexdigest()
+        self._key = _key(f"{self._year} {grid.crs} {grid.transform.a} {wanted}")
+
+    def download_bytes(self) -> int:
+        if disk_cache().has(self._key):
+            return 0
+        if self._window:
+            return 4 * EMBEDDING.width * self._window.height * self._window.width
+        return _JSON_BYTES_A_PIXEL * self._cells.shape[1]
+
+    def shares(self) -> list[Share]:
+        values, shares = np.frombuffer(kept(self._key, self._ask), np.float32).reshape(-1, EMBEDDING.width), []
+        for boxes, window, (rows, columns) in self._parts:
+            if self._window:
+                pixels = values.reshape(window.height, window.width, EMBEDDING.width)
+            else:
+                pixels = np.zeros((window.height, window.width, EMBEDDING.width), np.float32)
+                pixels[rows - window.row, columns - window.column], values = values[: len(rows)], values[len(rows) :]
+            shares.append(boxes.share(self._grid, window, np.moveaxis(pixels, -1, 0)))
+        return shares
+
+    def _ask(self) -> bytes:
+        if self._window:
+            return _asked(_ask_window, self._year, self._grid.part(self._window))
+        return _asked(_ask_cells, self._year, self._grid, self._cells)
 
 
-class EarthEngineSource(ZonedSource):
+class EarthEngineSource(UtmEmbeddings):
     def __init__(self, scale: float) -> None:
         super().__init__(scale)
         self._years: list[int] = []
 
     def years(self) -> list[int]:
-        self._years = self._years or json.loads(_kept("years", _ask_years))
+        self._years = self._years or json.loads(kept(_key("years"), partial(_asked, _ask_years)))
         return self._years
 
     def describe(self) -> State:
         return {"kind": "earthengine", "collection": COLLECTION, "scale": self.scale}
 
+    @classmethod
+    def services(cls) -> list[Service]:
+        advice = "It is needed only for --embeddings earthengine."
+        return [Service("Earth Engine", check_earth_engine, advice, optional=True)]
+
     def download_bytes(self, lon: Floats, lat: Floats, years: Ints | None) -> int:
         zones = Pieces(lon, lat, self._each_year(years, len(lon)), self._half).in_own_zones()
-        return sum(_bytes_of(grid, parts) for grid, parts in self._batches(zones))
+        return sum(request.download_bytes() for request in self._plan(zones))
 
     def grid_download_bytes(self, tiles: list[Grid], year: int | None) -> int:
         sample = tiles[:: len(tiles) // 4 + 1]
@@ -77,37 +113,31 @@ class EarthEngineSource(ZonedSource):
         return sampled * sum(tile.size for tile in tiles) // max(sum(tile.size for tile in sample), 1)
 
     def _read(self, zones: list[Boxes], *, mapping: bool) -> Iterator[Share]:
-        batches = list(self._batches(zones))
-        label = None if mapping or not batches else "Asking Earth Engine"
-        for shares in in_parallel(lambda batch: list(_shares(*batch)), batches, label, threads=_AT_ONCE):
-            yield from shares
+        requests = list(self._plan(zones))
+        label = None if mapping or not requests else "Asking Earth Engine"
+        return chain.from_iterable(in_parallel(_Request.shares, requests, label, threads=_AT_ONCE))
 
-    def _batches(self, zones: list[Boxes]) -> Iterator[tuple[Grid, list[_Part]]]:
-        """One for each request: a dense block alone, or sparse ones together."""
+    def _plan(self, zones: list[Boxes]) -> Iterator[_Request]:
         for boxes in zones:
             grid, batch, pixels = _lattice(boxes.epsg, level_metres(self.scale)), list[_Part](), 0
             for block, touching in boxes.by_block(grid, _BLOCK_SIDE, _BLOCK_SIDE):
                 part = _part_of(grid, block, touching)
                 pixels += part.cells.shape[1]
                 if batch and pixels > _BATCH_PIXELS:
-                    yield grid, batch
+                    yield _Request(grid, batch)
                     batch, pixels = [], part.cells.shape[1]
                 batch.append(part)
             if batch:
-                yield grid, batch
+                yield _Request(grid, batch)
 
 
 def check_earth_engine() -> str:
-    grid = _lattice(known_pixel.EPSG, level_metres(0))
-    cells = np.array(grid.to_cells(np.array([known_pixel.LON]), np.array([known_pixel.LAT])), int)
-    values = np.frombuffer(_asked(lambda ee: _ask_cells(ee, known_pixel.YEAR, grid, cells)), np.float32)
-    expected = EMBEDDING.decode(np.array(known_pixel.CODES, np.int8))
-    if not np.allclose(values[: len(expected)], expected, atol=1e-6):
-        raise ServiceError(
-            f"The known pixel starts {values[: len(expected)]}, not {expected}. Use the archive instead."
-        )
+    [boxes] = Pieces(*KNOWN_PLACE, 0.0).in_own_zones()
+    grid = _lattice(boxes.epsg, EMBEDDING.native_metres)
+    reply = _asked(_ask_cells, boxes.year, grid, _part_of(grid, grid.whole, boxes).cells)
+    verdict = match_known_pixel([np.frombuffer(reply, np.float32)])
     disk_cache().put(_key("years"), _asked(_ask_years))
-    return "the known pixel matches"
+    return verdict
 
 
 def _lattice(epsg: int, pixel: float) -> Grid:
@@ -126,34 +156,6 @@ def _part_of(grid: Grid, block: Window, boxes: Boxes) -> _Part:
     columns = np.clip([np.floor(left), np.ceil(right)], window.column, window.column + window.width)
     _, row, column = cells_between(*rows, *columns)
     return _Part(boxes, window, np.array(np.divmod(np.unique(row * grid.width + column), grid.width)))
-
-
-def _subject(grid: Grid, parts: list[_Part]) -> str:
-    wanted = parts[0].window if parts[0].is_dense else np.hstack([part.cells for part in parts]).tolist()
-    return f"{parts[0].boxes.year} {grid.crs} {grid.transform.a} {hashlib.sha256(str(wanted).encode()).hexdigest()}"
-
-
-def _bytes_of(grid: Grid, parts: list[_Part]) -> int:
-    if disk_cache().has(_key(_subject(grid, parts))):
-        return 0
-    if parts[0].is_dense:
-        return 4 * EMBEDDING.width * parts[0].window.height * parts[0].window.width
-    return _JSON_BYTES_A_PIXEL * sum(part.cells.shape[1] for part in parts)
-
-
-def _shares(grid: Grid, parts: list[_Part]) -> Iterator[Share]:
-    first, year = parts[0], parts[0].boxes.year
-    if first.is_dense:
-        reply = _kept(_subject(grid, parts), lambda ee: _ask_window(ee, year, grid.part(first.window)))
-        pixels = np.frombuffer(reply, np.float32).reshape(first.window.height, first.window.width, EMBEDDING.width)
-        yield first.boxes.share(grid, first.window, np.moveaxis(pixels, -1, 0))
-        return
-    reply = _kept(_subject(grid, parts), lambda ee: _ask_cells(ee, year, grid, np.hstack([p.cells for p in parts])))
-    values = np.frombuffer(reply, np.float32).reshape(-1, EMBEDDING.width)
-    for boxes, window, (rows, columns) in parts:
-        pixels = np.zeros((window.height, window.width, EMBEDDING.width), np.float32)
-        pixels[rows - window.row, columns - window.column], values = values[: len(rows)], values[len(rows) :]
-        yield boxes.share(grid, window, np.moveaxis(pixels, -1, 0))
 
 
 def _layer(ee: Any, year: int, grid: Grid) -> Any:
@@ -203,19 +205,13 @@ def _key(subject: str) -> str:
     return f"{service_url('UNDERMAP_EARTHENGINE')} {COLLECTION} {subject}"
 
 
-def _kept(subject: str, ask: Callable[[Any], bytes]) -> bytes:
-    if (reply := disk_cache().get(_key(subject))) is None:
-        disk_cache().put(_key(subject), reply := _asked(ask))
-    return reply
-
-
-def _asked(ask: Callable[[Any], bytes]) -> bytes:
+def _asked(ask: Callable[..., bytes], *arguments: Any) -> bytes:
     """The client retries 429, 5xx and broken connections itself."""
     ee = import_extra("ee", "earthengine")
     try:
         _sign_in(ee)
         with _requests:
-            return ask(ee)
+            return ask(ee, *arguments)
     except (ee.EEException, GoogleAuthError, OSError) as error:
         raise ServiceError(
             f"Earth Engine failed: {error}. Without --embeddings, the archive is used instead."

@@ -1,17 +1,23 @@
 """From the name of an embedding source to the source."""
 
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError
 from undermap.sources.rasters import RasterSource
-from undermap.sources.source import Source
-lazy from undermap.sources.archive import ArchiveSource, is_archive
+from undermap.sources.services import ARCHIVE_INDEX
+from undermap.sources.source import EmbeddingService, Source
+lazy from undermap.sources.archive.source import ArchiveSource
 lazy from undermap.sources.earthengine import EarthEngineSource
 
 PUBLIC_ARCHIVE = "archive"
-EARTH_ENGINE = "earthengine"
+# By the name that --embeddings gives. The lambdas keep the imports lazy.
+EMBEDDING_SOURCES: dict[str, Callable[[], type[EmbeddingService]]] = {
+    PUBLIC_ARCHIVE: lambda: ArchiveSource,
+    "earthengine": lambda: EarthEngineSource,
+}
 
 
 def named_by_user(given: str | Path) -> str:
@@ -19,7 +25,7 @@ def named_by_user(given: str | Path) -> str:
     name = str(given)
     if "://" in name:
         disk_cache().put(f"named {without_secrets(name)}", b"")
-    elif name not in (PUBLIC_ARCHIVE, EARTH_ENGINE):
+    elif name not in EMBEDDING_SOURCES:
         return str(Path(name).expanduser().resolve())
     return name
 
@@ -46,16 +52,10 @@ def named_by_file(name: str) -> str:
 
 
 def is_rasters(name: str) -> bool:
-    if name in (PUBLIC_ARCHIVE, EARTH_ENGINE) or "://" in name:
-        return False
-    if not Path(name).is_dir():
-        return True
-    return not is_archive(name)
+    return not (name in EMBEDDING_SOURCES or "://" in name or Path(name, ARCHIVE_INDEX).is_file())
 
 
 def open_embeddings(name: str, scale: float) -> Source:
-    if is_rasters(name):
-        return RasterSource(Path(name), "embeddings", scale)
-    if name == EARTH_ENGINE:
-        return EarthEngineSource(scale)
-    return ArchiveSource(None if name == PUBLIC_ARCHIVE else name, scale)
+    if name in EMBEDDING_SOURCES:
+        return EMBEDDING_SOURCES[name]()(scale)
+    return RasterSource(Path(name), "embeddings", scale) if is_rasters(name) else ArchiveSource(scale, name)

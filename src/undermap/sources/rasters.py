@@ -1,28 +1,162 @@
 """Rasters on disk as a source: embeddings, continuous covariates or classes."""
 
 import re
+import warnings
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
 from undermap.core.embedding import EMBEDDING, unit_length
+from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
-from undermap.geo.globe import METRES_PER_DEGREE, same_crs
+from undermap.geo.globe import METRES_PER_DEGREE, WGS84, same_crs
 from undermap.geo.grid import Grid, Window
-from undermap.sources.raster_file import RasterFile, raster_paths
 from undermap.sources.source import Source
-from undermap.sources.squares import add_squares
+from undermap.sources.squares import CHUNK, EDGE_NUDGE, SAME_SCALE, sum_squares
 lazy from undermap.sources.decoding import decode_tile
+
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".grd", ".nc", ".asc", ".jp2", ".bil")
 
 type Content = Literal["embeddings", "continuous", "classes"]
 
-_CHUNK = 512
-# A scale this close to the pixel size means the pixel itself.
-_SAME_SCALE = 1.2
-# A place on the edge between two pixels takes the same one however rounding falls.
-_EDGE_NUDGE = 1e-6
+
+@dataclass(frozen=True)
+class RasterFile:
+    path: Path
+    grid: Grid
+    bands: tuple[int, ...]
+    band_names: tuple[str | None, ...]
+    holds_embeddings: bool
+    in_strips: bool
+
+    @classmethod
+    def open(cls, path: Path, *, embeddings: bool) -> RasterFile:
+        try:
+            with (
+                warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+                rasterio.open(path) as file,
+            ):
+                grid = Grid(_crs_of(path, file), file.transform, file.height, file.width)
+                bands = _embedding_bands(path, file.descriptions) if embeddings else tuple(file.indexes)
+                return cls(path, grid, bands, file.descriptions, embeddings, file.block_shapes[0][1] == file.width)
+        except RasterioError as error:
+            raise InputError(f"{path} cannot be read as a raster: {error}") from error
+
+    @property
+    def _chunk(self) -> tuple[int, int]:
+        return (max(CHUNK**2 // self.grid.width, 1), 2**31) if self.in_strips else (CHUNK, CHUNK)
+
+    def take_pixels(self, values: Floats, points: Ints, lon: Floats, lat: Floats) -> None:
+        """Fill those rows of ``values`` whose ``points`` lie on the file."""
+        rows, columns = (np.floor(cells + EDGE_NUDGE) for cells in self.grid.to_cells(lon[points], lat[points]))
+        inside = self.grid.holds(rows, columns)
+        points, rows, columns = points[inside], rows[inside], columns[inside]
+
+        def take(chunk: Ints) -> None:
+            row, column = rows[chunk].astype(int), columns[chunk].astype(int)
+            window = Window(row.min(), column.min(), np.ptp(row) + 1, np.ptp(column) + 1)
+            pixels = self.read(window, values.shape[1]).reshape(-1, window.height * window.width)
+            taken = pixels.take((row - window.row) * window.width + column - window.column, axis=1).T
+            values[points[chunk]] = EMBEDDING.decode(np.ascontiguousarray(taken)) if taken.dtype == np.int8 else taken
+
+        list(in_parallel(take, groups(rows // self._chunk[0], columns // self._chunk[1])))
+
+    def sum_squares(self, lon: Floats, lat: Floats, side: float, sums: Floats, areas: Floats) -> None:
+        grid = self.grid
+        rows, columns = grid.to_cells(lon, lat)
+        # A short step north and one east show how large a pixel is on the ground, in any projection.
+        step = 1 / METRES_PER_DEGREE
+        north, east = grid.to_cells(lon, lat + step), grid.to_cells(lon + step / np.cos(np.radians(lat)), lat)
+        with np.errstate(invalid="ignore"):
+            half_heights = side / 2 * np.hypot(north[0] - rows, east[0] - rows)
+            half_widths = side / 2 * np.hypot(north[1] - columns, east[1] - columns)
+        read, squares = partial(self.read, count=sums.shape[1]), (rows, columns, half_heights, half_widths)
+        sum_squares(grid, read, squares, sums, areas, chunk=self._chunk, side=2 * CHUNK)
+
+    def read(self, window: Window, count: int) -> Array:
+        """The first ``count`` bands: int8 codes for coded embeddings, else float32 with NaN for nodata."""
+        bands = self.bands[:count]
+        try:
+            # Closing the file after each read keeps GDAL's block cache from growing with the region.
+            with rasterio.open(self.path) as file:
+                span = ((window.row, window.row + window.height), (window.column, window.column + window.width))
+                if not self.holds_embeddings:
+                    values = file.read(bands, window=span, masked=True).astype(np.float32).filled(np.nan)
+                    for layer, band in zip(values, bands, strict=True):
+                        layer[:] = layer * file.scales[band - 1] + file.offsets[band - 1]
+                    return np.where(np.isfinite(values), values, np.float32(np.nan))
+                return self._as_embeddings(file.read(bands, window=span), file.nodata)
+        except RasterioError as error:
+            raise InputError(f"{self.path} is damaged or cut short: {error.__cause__ or error}") from error
+
+    def _as_embeddings(self, pixels: Array, nodata: float | None) -> Array:
+        # Exports fill masked pixels with zeros. Zero is also a valid value, so only a whole vector of them counts.
+        empty = pixels[0] == 0
+        if len(pixels) > 1 and empty.any():
+            empty[empty] = ~pixels[:, empty].any(axis=0)
+        else:
+            empty[:] = False
+        if nodata:
+            empty |= pixels[0] == nodata
+        if pixels.dtype == np.int8:
+            pixels[:, empty] = EMBEDDING.nodata_code
+            return pixels
+        values = pixels.astype(np.float32, copy=False)
+        values[:, empty | ~np.isfinite(values[0])] = np.nan
+        largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
+        if not largest > 1.01:
+            return values
+        codes = np.nan_to_num(values, nan=EMBEDDING.nodata_code)
+        if codes.min() < EMBEDDING.nodata_code or codes.max() > 127 or (codes != np.rint(codes)).any():
+            raise InputError(
+                f"{self.path} holds values as large as {largest:g}, so they are neither embeddings (-1 to 1) nor their "
+                "int8 codes. Export it without rescaling, and declare its nodata value."
+            )
+        return EMBEDDING.decode(codes.astype(np.int8))
+
+
+def _crs_of(path: Path, file: rasterio.DatasetReader) -> str:
+    if file.crs:
+        return file.crs.to_wkt()
+    west, south, east, north = file.bounds
+    # GMT grids, such as the USGS Vs30 map, are in degrees without saying so.
+    if path.suffix.lower() == ".grd" and max(abs(west), abs(east)) <= 361 and max(abs(south), abs(north)) <= 91:
+        return WGS84
+    raise InputError(f"{path} does not say its coordinate system. Assign one, in QGIS or with gdal_edit -a_srs.")
+
+
+def _embedding_bands(path: Path, descriptions: tuple[str | None, ...]) -> tuple[int, ...]:
+    named = {text: band for band, text in enumerate(descriptions, 1)}
+    if named.keys() >= set(EMBEDDING.bands):
+        return tuple(named[name] for name in EMBEDDING.bands)
+    if len(descriptions) != EMBEDDING.width:
+        raise InputError(
+            f"{path} has {len(descriptions)} bands, but embeddings have {EMBEDDING.width} ({EMBEDDING.band_range}). "
+            "Give other rasters to --covariates."
+        )
+    return tuple(range(1, EMBEDDING.width + 1))
+
+
+def raster_paths(path: Path) -> list[Path]:
+    """The file itself, or the GeoTIFFs in a folder."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_dir():
+        return [path]
+    found = sorted(
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in (".tif", ".tiff") and not any(p.startswith(".") for p in file.relative_to(path).parts)
+    )
+    if not found:
+        raise InputError(f"The folder {path} holds no .tif or .tiff file. Check the path.")
+    return found
 
 
 class RasterSource(Source):
@@ -77,15 +211,14 @@ class RasterSource(Source):
         """Whether each point is within the edges of a file. Nothing is read."""
         inside = np.zeros(len(lon), dtype=bool)
         for file in self.files:
-            rows, columns = file.grid.to_cells(lon, lat)
-            inside |= (rows >= 0) & (rows < file.grid.height) & (columns >= 0) & (columns < file.grid.width)
+            inside |= file.grid.holds(*file.grid.to_cells(lon, lat))
         return inside
 
     def first_band(self, lon: Floats, lat: Floats) -> Floats:
         """The first band under each point, which is enough to tell where there are values."""
         values = np.full((len(lon), 1), np.nan, dtype=np.float32)
         for file in self._files_of(None):
-            _take_pixels(file, values, np.flatnonzero(np.isnan(values[:, 0])), lon, lat)
+            file.take_pixels(values, np.flatnonzero(np.isnan(values[:, 0])), lon, lat)
         return values[:, 0]
 
     def _files_of(self, year: int | None) -> list[RasterFile]:
@@ -95,18 +228,18 @@ class RasterSource(Source):
         return [file for file in self.files if self._year_of[file.path] == year]
 
     def _averages(self, file: RasterFile) -> bool:
-        return self.content != "classes" and self.scale > _SAME_SCALE * file.grid.cell_metres
+        return self.content != "classes" and self.scale > SAME_SCALE * file.grid.cell_metres
 
     def _fill(self, values: Floats, points: Ints, lon: Floats, lat: Floats, files: list[RasterFile]) -> None:
         if finer := [file for file in files if self._averages(file)]:
             sums, areas = np.zeros((len(points), len(self.names))), np.zeros(len(points))
             for file in finer:
-                _sum_squares(file, lon[points], lat[points], self.scale, sums, areas)
+                file.sum_squares(lon[points], lat[points], self.scale, sums, areas)
             with np.errstate(invalid="ignore"):
                 values[points] = unit_length(sums) if self.content == "embeddings" else sums / areas[:, None]
         for file in files:
             if not self._averages(file):
-                _take_pixels(file, values, points[np.isnan(values[points, 0])], lon, lat)
+                file.take_pixels(values, points[np.isnan(values[points, 0])], lon, lat)
 
     def _same_pixels(self, file: RasterFile, tile: Grid) -> Array | None:
         """The file's pixels, if the tile is a window of it, perhaps upside down."""
@@ -117,12 +250,10 @@ class RasterSource(Source):
         row, column = relative.f - tile.height * flipped, relative.c
         window = Window(round(row), round(column), tile.height, tile.width)
         actual = (relative.a, relative.b, relative.d, abs(relative.e), row, column)
-        inside = (
-            0 <= window.row <= file.grid.height - tile.height and 0 <= window.column <= file.grid.width - tile.width
-        )
+        inside = window.overlap(file.grid.whole) == window
         if not inside or not np.allclose(actual, (1, 0, 0, 1, window.row, window.column), rtol=0, atol=1e-6):
             return None
-        pixels = file.read(window, file.bands[: len(self.names)])
+        pixels = file.read(window, len(self.names))
         return pixels[:, ::-1] if flipped else pixels
 
 
@@ -131,55 +262,3 @@ def _years_in_names(paths: list[Path], folder: Path) -> dict[Path, int]:
     if any(len(set(years)) != 1 for years in found) or len({years[0] for years in found}) < 2:
         return {}
     return {path: int(years[0]) for path, years in zip(paths, found, strict=True)}
-
-
-def _by_chunk(file: RasterFile, rows: Floats, columns: Floats) -> list[Ints]:
-    """The points of each chunk of the file, so that no read is large and none is repeated."""
-    height, width = (max(_CHUNK**2 // file.grid.width, 1), 2**31) if file.in_strips else (_CHUNK, _CHUNK)
-    return list(groups(rows // height, columns // width))
-
-
-def _take_pixels(file: RasterFile, values: Floats, points: Ints, lon: Floats, lat: Floats) -> None:
-    rows, columns = (np.floor(cells + _EDGE_NUDGE) for cells in file.grid.to_cells(lon[points], lat[points]))
-    inside = (rows >= 0) & (rows < file.grid.height) & (columns >= 0) & (columns < file.grid.width)
-    points, rows, columns = points[inside], rows[inside], columns[inside]
-
-    def take(chunk: Ints) -> None:
-        row, column = rows[chunk].astype(int), columns[chunk].astype(int)
-        window = Window(row.min(), column.min(), np.ptp(row) + 1, np.ptp(column) + 1)
-        pixels = file.read(window, file.bands[: values.shape[1]])
-        taken = pixels.reshape(len(pixels), -1).take((row - window.row) * window.width + column - window.column, axis=1)
-        values[points[chunk]] = EMBEDDING.decode(np.ascontiguousarray(taken.T)) if taken.dtype == np.int8 else taken.T
-
-    list(in_parallel(take, _by_chunk(file, rows, columns)))
-
-
-def _sum_squares(file: RasterFile, lon: Floats, lat: Floats, side: float, sums: Floats, areas: Floats) -> None:
-    grid = file.grid
-    rows, columns = grid.to_cells(lon, lat)
-    # A short step north and one east show how large a pixel is on the ground, in any projection.
-    step = 1 / METRES_PER_DEGREE
-    north, east = grid.to_cells(lon, lat + step), grid.to_cells(lon + step / np.cos(np.radians(lat)), lat)
-    with np.errstate(invalid="ignore"):
-        half_heights = side / 2 * np.hypot(north[0] - rows, east[0] - rows)
-        half_widths = side / 2 * np.hypot(north[1] - columns, east[1] - columns)
-        tops, bottoms = np.maximum(rows - half_heights, 0), np.minimum(rows + half_heights, grid.height)
-        lefts, rights = np.maximum(columns - half_widths, 0), np.minimum(columns + half_widths, grid.width)
-    touching = np.flatnonzero((tops < bottoms) & (lefts < rights))
-    for chunk in _by_chunk(file, tops[touching], lefts[touching]):
-        points = touching[chunk]
-        top, left = int(tops[points].min()), int(lefts[points].min())
-        height, width = int(np.ceil(bottoms[points].max())) - top, int(np.ceil(rights[points].max())) - left
-        chunk_sums, chunk_areas = sums[points], areas[points]
-        for part in grid.part(Window(top, left, height, width)).windows(2 * _CHUNK):
-            window = Window(top + part.row, left + part.column, part.height, part.width)
-            add_squares(
-                file.read(window, file.bands[: sums.shape[1]]),
-                rows[points] - window.row,
-                columns[points] - window.column,
-                half_heights[points],
-                half_widths[points],
-                chunk_sums,
-                chunk_areas,
-            )
-        sums[points], areas[points] = chunk_sums, chunk_areas

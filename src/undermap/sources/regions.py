@@ -1,25 +1,33 @@
 """From what a user gives as a region or a mask to a Region."""
 
+import io
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
+lazy import geopandas
+lazy from pyogrio.errors import DataSourceError
 
 from undermap.core.arrays import Flags, Floats
-from undermap.core.errors import InputError
+from undermap.core.errors import InputError, ServiceError
 from undermap.core.options import as_list
 from undermap.core.outputs import file_stamps
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
 from undermap.geo.region import Area, Polygons, Region
-from undermap.sources.raster_file import RASTER_SUFFIXES
-from undermap.sources.rasters import RasterSource
+from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
+from undermap.sources.services import kept, service_url
 from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
-lazy from undermap.sources.conus import conus_outline
+lazy from undermap.sources.remote import Remote
 lazy from undermap.tables.options import TableOptions
 lazy from undermap.tables.reading import read_samples
+
+# The Census Bureau's cartographic boundary file.
+STATES = "GENZ2018/shp/cb_2018_us_state_5m.zip"
+# West, south, east and north. Alaska, Hawaii and the territories lie wholly outside.
+CONUS_BOX = (-125.0, 24.0, -66.0, 49.5)
 
 
 class Footprint(Area):
@@ -91,7 +99,7 @@ def _read(given: Any, option: str, *, nonzero: bool) -> Region:
 
 def _of_words(given: Any, option: str) -> Region:
     if isinstance(given, str) and given.lower() == "conus":
-        return Region("the conterminous United States", (conus_outline(),))
+        return Region("the conterminous United States", (_conus_outline(),))
     try:
         west, south, east, north = (float(item) for item in as_list(given))
     except TypeError, ValueError:
@@ -115,3 +123,27 @@ def _of_shapes(label: str, shapes: Any) -> Region:
 def _of_table(label: str, table: Any) -> Region:
     points = read_samples(table, None, TableOptions())
     return region_of_points(label, points.lon, points.lat)
+
+
+def _conus_outline() -> Area:
+    remote = Remote(service_url("UNDERMAP_CENSUS"))
+    # The outline is kept, not the reply, so that a proxy's error page cannot be.
+    try:
+        outline = kept(f"{remote.root}/{STATES}#conus", lambda: _download_conus(remote).wkb)
+    except ServiceError as error:
+        raise ServiceError(f"{error} --region also takes an outline of your own.") from None
+    return Polygons(shapely.from_wkb(outline), WGS84)
+
+
+def check_census() -> str:
+    _download_conus(Remote(service_url("UNDERMAP_CENSUS"), attempts=2))
+    return "the outline of the states can be read"
+
+
+def _download_conus(remote: Remote) -> shapely.Geometry:
+    try:
+        states = geopandas.read_file(io.BytesIO(remote.read(STATES))).geometry
+    except DataSourceError:
+        raise ServiceError(f"{remote.root}/{STATES} is not a file of boundaries.") from None
+    # Its datum, NAD83, is within two metres of WGS84.
+    return shapely.union_all(states[states.within(shapely.box(*CONUS_BOX))])

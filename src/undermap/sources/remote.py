@@ -3,7 +3,7 @@
 import os
 import re
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,24 +16,21 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, stop
 from undermap import __version__
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
+from undermap.core.running import in_parallel
+from undermap.sources.services import kept
 
 USER_AGENT = f"undermap/{__version__}"
 RESUME_ADVICE = " Run the command again to resume; `undermap doctor` tests the connection."
 
 _PATIENCE_SECONDS = 120
 _LONGEST_WAIT_SECONDS = 2.0
+# Bytes worth wasting to save a request, and the length past which a retry would waste more.
+_GAP, _LONGEST_RUN = 1 << 16, 1 << 22
+_AT_ONCE = 32
 
 
 class NotFoundError(ServiceError):
     """The host answered, and has no such file."""
-
-
-class _ShortReplyError(Exception):
-    pass
-
-
-def is_url(spec: str) -> bool:
-    return spec.lower().startswith(("http://", "https://"))
 
 
 class Remote:
@@ -43,7 +40,7 @@ class Remote:
     """
 
     def __init__(self, root: str, token: str = "", *, attempts: int = 10) -> None:
-        self.is_url = is_url(root)
+        self.is_url = root.lower().startswith(("http://", "https://"))
         self._attempts = attempts if self.is_url else 1
         if self.is_url:
             base, _, query = root.partition("?")
@@ -58,18 +55,14 @@ class Remote:
 
     def read_cached(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         """The same, kept in the disk cache if it came over the network."""
-        if not self.is_url:
-            return self.read(path, start, end)
-        key = self._key(path, start, end)
-        if (data := disk_cache().get(key)) is None:
-            disk_cache().put(key, data := self.read(path, start, end))
-        return data
+        read = partial(self.read, path, start, end)
+        return kept(self._key(path, start, end), read) if self.is_url else read()
 
     def read_with_size(self, path: str, start: int = 0, end: int | None = None) -> tuple[bytes, int]:
         """The bytes, and the length of the whole file."""
         # obstore's own retries miss replies that are short but well formed, so one policy here covers every fault.
         retrying = Retrying(
-            retry=retry_if_exception_type((GenericError, _ShortReplyError)),
+            retry=retry_if_exception_type(GenericError),
             stop=stop_after_attempt(self._attempts) | stop_after_delay(_PATIENCE_SECONDS),
             wait=wait_random_exponential(0.05, _LONGEST_WAIT_SECONDS),
             reraise=True,
@@ -78,9 +71,33 @@ class Remote:
             return retrying(self._read_once, path, start, end)
         except FileNotFoundError:
             raise NotFoundError(f"{self.root}/{path} does not exist.") from None
-        except (BaseError, OSError, _ShortReplyError) as error:
+        except (BaseError, OSError) as error:
             advice = RESUME_ADVICE if self.is_url else ""
             raise ServiceError(f"Could not read {self.root}/{path}: {_reason(error)}.{advice}") from None
+
+    def read_ranges(self, path: str, spans: list[tuple[int, int]]) -> list[memoryview]:
+        """The bytes of each (offset, length), in few requests."""
+        runs: list[list[int]] = []
+        run_of = {}
+        for start, length in sorted(span for span in spans if span[1]):
+            if not runs or start - runs[-1][1] > _GAP or start + length - runs[-1][0] > _LONGEST_RUN:
+                runs.append([start, start])
+            runs[-1][1] = max(runs[-1][1], start + length)
+            run_of[start, length] = len(runs) - 1
+
+        def read(run: list[int]) -> memoryview:
+            data = self.read(path, *run)
+            if len(data) < run[1] - run[0]:
+                raise ServiceError(f"{self.root}/{path} is cut short: it ends before byte {run[1]:,}.")
+            return memoryview(data)
+
+        replies = list(in_parallel(read, runs, threads=_AT_ONCE if self.is_url else 1))
+
+        def piece(start: int, length: int) -> memoryview:
+            run = run_of[start, length]
+            return replies[run][start - runs[run][0] :][:length]
+
+        return [piece(*span) if span[1] else memoryview(b"") for span in spans]
 
     def is_cached(self, path: str, start: int = 0, end: int | None = None) -> bool:
         return disk_cache().has(self._key(path, start, end))
@@ -96,7 +113,7 @@ class Remote:
         expected = len(range(size)[start:end])
         data = reply.bytes().to_bytes()
         if len(data) != expected:
-            raise _ShortReplyError(f"{len(data):,} of {expected:,} bytes arrived")
+            raise GenericError(f"{len(data):,} of {expected:,} bytes arrived")
         return data, size
 
 
@@ -111,7 +128,7 @@ def timeout_seconds() -> float:
 @lru_cache(maxsize=64)
 def _store(address: str, timeout: float) -> HTTPStore | LocalStore:
     """One store a root, so that its connections are used again."""
-    if not is_url(address):
+    if not Remote(address).is_url:
         if not Path(address).is_dir():
             raise FileNotFoundError(address)
         return LocalStore(address)

@@ -16,10 +16,9 @@ from tests.replicas.stac import CRS, NORTH, WEST, Catalogues
 from undermap.core.errors import ServiceError
 from undermap.geo.globe import reproject
 from undermap.geo.grid import Grid
-from undermap.sources.covariates import FAMILIES, SERVICE_CHECKS, open_builtin, reopen
-from undermap.sources.imagery.catalogue import find_passes
+from undermap.sources.covariates import FAMILIES, expand, open_builtin, reopen
+from undermap.sources.imagery.scenes import Stack, find_passes
 from undermap.sources.imagery.sensors import SENTINEL1
-from undermap.sources.imagery.stack import Stack
 
 PIXELS = Grid(CRS, Affine(10, 0, WEST, 0, -10, NORTH), 64, 64)
 LANDSAT_PIXELS = Grid(CRS, Affine(30, 0, stac.LANDSAT_WEST, 0, -30, stac.LANDSAT_NORTH), 22, 22)
@@ -96,7 +95,7 @@ def assert_pixels(names, grid, year, truth, **options):
 
 def test_sentinel2_equals_numpy_and_reads_each_block_once(server, truth):
     assert 0.05 < np.isnan(truth["S2_SOIL_B4"]).mean() < 0.95
-    assert_pixels(FAMILIES["sentinel2"], PIXELS, 2018, truth)
+    assert_pixels(expand("sentinel2"), PIXELS, 2018, truth)
     reads = Counter((request.path, request.headers.get("range"), request.body) for request in server.log)
     assert max(reads.values()) == 1
     assert sum(request.method == "POST" for request in server.log) > 1
@@ -118,7 +117,7 @@ def test_landsat_equals_numpy(server, data):
         for n, band in enumerate(stac.LANDSAT_BANDS, 1)
     }
     truth = plain_composites("LS", bands, clear, ["B2", "B3", "B5", "B4", "B6", "B7"])
-    assert_pixels(FAMILIES["landsat"], LANDSAT_PIXELS, 2018, truth)
+    assert_pixels(expand("landsat"), LANDSAT_PIXELS, 2018, truth)
 
 
 def test_sentinel1_equals_numpy_when_taken_in_parts(server, data, monkeypatch):
@@ -126,7 +125,7 @@ def test_sentinel1_equals_numpy_when_taken_in_parts(server, data, monkeypatch):
     times, stored = stac.sentinel1(data)
     vv, vh = (np.median(10 * np.log10(stored[band][times.year == 2017].astype(float)), axis=0) for band in ("vv", "vh"))
     truth = {"S1_VV": vv, "S1_VH": vh, "S1_VV_minus_VH": vv - vh, "S1_VV_div_VH": 10 ** (vv / 10) / 10 ** (vh / 10)}
-    assert_pixels(FAMILIES["sentinel1"], CORNER, 2017, truth)
+    assert_pixels(expand("sentinel1"), CORNER, 2017, truth)
 
 
 @pytest.mark.parametrize("scale", [None, 75])
@@ -242,20 +241,21 @@ def test_a_bad_day_gives_the_same_values(catalogues, server, monkeypatch, tmp_pa
 
 
 def test_tokens_are_renewed_before_they_expire(catalogues, server, monkeypatch):
-    SERVICE_CHECKS["Sentinel-1"]()
+    FAMILIES["sentinel1"].services()[0].check()
     later = time.time() + catalogues.token_seconds - 60
     monkeypatch.setattr(time, "time", lambda: later)
     radar()
     assert sum(request.path.startswith("/token") for request in server.log) == 2
 
 
-@pytest.mark.parametrize("service", ["Sentinel-2", "Landsat", "Sentinel-1"])
-def test_checks(catalogues, server, closed_port, monkeypatch, service):
+@pytest.mark.parametrize("family", ["sentinel2", "landsat", "sentinel1"])
+def test_checks(catalogues, server, closed_port, monkeypatch, family):
+    [service] = FAMILIES[family].services()
     server.route = lambda request: (403, b"") if request.path.startswith("/token") else catalogues.route(request)
     with pytest.raises(ServiceError, match="refuses anonymous users"):
-        SERVICE_CHECKS[service]()
+        service.check()
     server.route = catalogues.route
-    assert "found and read" in SERVICE_CHECKS[service]()
+    assert "found and read" in service.check()
     monkeypatch.setenv("UNDERMAP_PLANETARY_STAC", closed_port)
     with pytest.raises(ServiceError, match="Check the connection"):
-        SERVICE_CHECKS[service]()
+        service.check()

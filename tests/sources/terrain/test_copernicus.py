@@ -9,7 +9,8 @@ from pyproj import Transformer
 from tests.replicas.dem import write_bucket
 from tests.replicas.server import Server
 from undermap.core.errors import ServiceError
-from undermap.sources.covariates import SERVICE_CHECKS, open_builtin
+from undermap.sources.covariates import open_builtin
+from undermap.sources.terrain.source import Terrain
 
 LOCAL = Transformer.from_crs("EPSG:4326", "+proj=aeqd +lat_0=70 +lon_0=180 +datum=WGS84", always_xy=True)
 
@@ -88,8 +89,8 @@ def test_a_listed_tile_that_fails_is_an_error_and_never_sea(bucket):
 
 
 def test_the_check(bucket, closed_port, monkeypatch):
-    assert SERVICE_CHECKS["Copernicus DEM"]()
+    assert Terrain.services()[0].check()
     assert bucket.bytes_sent <= 256
     monkeypatch.setenv("UNDERMAP_DEM", closed_port)
     with pytest.raises(ServiceError):
-        SERVICE_CHECKS["Copernicus DEM"]()
+        Terrain.services()[0].check()

@@ -1,7 +1,9 @@
-"""The archive's list of files, and which of them hold a place."""
+"""Where an archive lives, its list of files, and which of them hold a place."""
 
 import threading
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +12,66 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from undermap.core.cache import disk_cache
-from undermap.core.errors import InputError
-from undermap.sources.archive.hosts import Hosts
-from undermap.sources.archive.ranges import read_ranges
+from undermap.core.errors import InputError, ServiceError
+from undermap.core.progress import notice
 from undermap.sources.remote import NotFoundError, Remote
-from undermap.sources.zones import Boxes
+from undermap.sources.services import ARCHIVE_INDEX, service_url
+from undermap.sources.utm import Boxes
 
-INDEX_NAME = "aef_index.parquet"
-
+_FILES_SUFFIX, _MOSAIC_SUFFIX = "/aef/v1/annual", "/aef-mosaic"
 _EDGES = ["utm_west", "utm_south", "utm_east", "utm_north"]
 _COLUMNS = ["year", "crs", "path", *_EDGES]
 _TAIL_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """One root that the user gave, or the public mirror with a second host behind it.
+
+    Pickled copies compare equal, so a worker keeps what it holds in memory from one task to the next.
+    """
+
+    remotes: tuple[Remote, ...] = field(compare=False)
+    mosaic: Remote | None = field(compare=False)
+    _failed: set[str] = field(default_factory=set, compare=False)
+    _identity: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    @classmethod
+    def of(cls, root: str | None) -> Hosts:
+        if root is None:
+            first, second = (Remote(service_url(name)) for name in ("UNDERMAP_ARCHIVE", "UNDERMAP_ARCHIVE_FALLBACK"))
+            return cls(
+                (first,) if first.root == second.root else (first, second), Remote(service_url("UNDERMAP_MOSAIC"))
+            )
+        remote = Remote(root)
+        if "://" in root and not remote.is_url:
+            raise InputError(f"--embeddings cannot read {root}. Give the archive's https:// address, or a folder.")
+        has_sibling = remote.is_url and remote.root.endswith(_FILES_SUFFIX)
+        return cls((remote,), Remote(_MOSAIC_SUFFIX.join(root.rsplit(_FILES_SUFFIX, 1))) if has_sibling else None)
+
+    @property
+    def root(self) -> str:
+        return self.remotes[0].root
+
+    @property
+    def is_url(self) -> bool:
+        return self.remotes[0].is_url
+
+    def first_to_answer[Result](
+        self, read: Callable[[Remote], Result], is_cached: Callable[[Remote], bool] = lambda remote: False
+    ) -> Result:
+        """``read`` runs whole against one host, as the hosts need not hold the same bytes at the same offsets."""
+        *preferred, last = sorted(self.remotes, key=lambda remote: (not is_cached(remote), remote.root in self._failed))
+        for remote in preferred:
+            try:
+                return read(remote)
+            except NotFoundError:
+                continue
+            except ServiceError:
+                if remote.root not in self._failed:
+                    self._failed.add(remote.root)
+                    notice(f"{remote.root} is failing; trying {last.root}.")
+        return read(last)
 
 
 class Index:
@@ -46,8 +97,8 @@ class Index:
 @cached(LRUCache(maxsize=4), condition=threading.Condition())
 def index_of(hosts: Hosts) -> Index:
     """The index, which is downloaded once and then kept."""
-    if hosts.is_url and (kept := disk_cache().get(_key(hosts))):
-        return Index(pa.ipc.open_stream(kept).read_all())
+    if hosts.is_url and (stored := disk_cache().get(_key(hosts))):
+        return Index(pa.ipc.open_stream(stored).read_all())
     return download_index(hosts)
 
 
@@ -56,15 +107,15 @@ def download_index(hosts: Hosts) -> Index:
         table = _tidied(hosts.first_to_answer(_read_columns))
     except NotFoundError:
         raise InputError(
-            f"{hosts.root} holds no {INDEX_NAME}. Give --embeddings the root of an archive, where that file lies."
+            f"{hosts.root} holds no {ARCHIVE_INDEX}. Give --embeddings the root of an archive, where that file lies."
         ) from None
     except (pa.ArrowException, OSError, KeyError) as error:
         raise InputError(
-            f"{hosts.root}/{INDEX_NAME} is not an archive's index, which is a Parquet file with the columns "
+            f"{hosts.root}/{ARCHIVE_INDEX} is not an archive's index, which is a Parquet file with the columns "
             f"{', '.join(_COLUMNS)}: {str(error).splitlines()[0]}"
         ) from None
     if not len(table):
-        raise InputError(f"{hosts.root}/{INDEX_NAME} lists no files. Give --embeddings another archive.")
+        raise InputError(f"{hosts.root}/{ARCHIVE_INDEX} lists no files. Give --embeddings another archive.")
     if hosts.is_url:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -79,10 +130,10 @@ def _key(hosts: Hosts) -> str:
 
 def _read_columns(remote: Remote) -> pa.Table:
     """Most of the file is outlines, so only the wanted columns are fetched, into their places in a blank copy."""
-    tail, size = remote.read_with_size(INDEX_NAME, -_TAIL_BYTES)
+    tail, size = remote.read_with_size(ARCHIVE_INDEX, -_TAIL_BYTES)
     footer = int.from_bytes(tail[-8:-4], "little") + 8
     if len(tail) < footer <= size and tail.endswith(b"PAR1"):
-        tail = remote.read(INDEX_NAME, -footer)
+        tail = remote.read(ARCHIVE_INDEX, -footer)
     copy = np.zeros(size, np.uint8)
     copy[size - len(tail) :] = np.frombuffer(tail, np.uint8)
     file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(copy)))
@@ -94,7 +145,7 @@ def _read_columns(remote: Remote) -> pa.Table:
         if chunk.path_in_schema in _COLUMNS
         and (start := chunk.dictionary_page_offset or chunk.data_page_offset) < size - len(tail)
     ]
-    for (start, length), data in zip(spans, read_ranges(remote, INDEX_NAME, spans), strict=True):
+    for (start, length), data in zip(spans, remote.read_ranges(ARCHIVE_INDEX, spans), strict=True):
         copy[start : start + length] = np.frombuffer(data, np.uint8)
     return file.read(columns=_COLUMNS)
 

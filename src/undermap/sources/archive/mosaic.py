@@ -20,6 +20,7 @@ from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError, UndermapError
 from undermap.core.running import in_parallel
 from undermap.sources.remote import NotFoundError, Remote
+from undermap.sources.services import kept
 
 _CHUNKS_AT_ONCE = 32
 # Codes pack to about this share of their size.
@@ -72,8 +73,10 @@ class Mosaic:
 
     def _codes_in(self, cells: Ints) -> Array:
         """The few pixels wanted are kept beside their chunk, which spares a repeated run from unpacking it."""
-        if kept := disk_cache().get(self._key(cells)):
-            return np.frombuffer(kept, np.int8).reshape(-1, EMBEDDING.width)
+        stored = kept(self._key(cells), lambda: self._unpack(cells).tobytes())
+        return np.frombuffer(stored, np.int8).reshape(-1, EMBEDDING.width)
+
+    def _unpack(self, cells: Ints) -> Array:
         (layer, top, left), (_, bottom, right) = cells.min(axis=1).tolist(), cells.max(axis=1).tolist()
         try:
             window = self._array[layer, :, top : bottom + 1, left : right + 1]
@@ -81,9 +84,7 @@ class Mosaic:
             raise
         except (ValueError, RuntimeError) as error:
             raise ServiceError(f"{self._root} is damaged at row {top}, column {left}: {error}") from None
-        codes = window[:, cells[1] - top, cells[2] - left].T
-        disk_cache().put(self._key(cells), codes.tobytes())
-        return codes
+        return window[:, cells[1] - top, cells[2] - left].T
 
 
 class _Store(MemoryStore):

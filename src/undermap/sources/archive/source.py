@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache, cached
@@ -13,11 +13,12 @@ from undermap.core.errors import ServiceError
 from undermap.core.progress import notice
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
-from undermap.sources.archive.blocks import File, files_download_bytes, read_files
-from undermap.sources.archive.hosts import Hosts
-from undermap.sources.archive.index import INDEX_NAME, index_of
-from undermap.sources.remote import NotFoundError, is_url
-from undermap.sources.zones import FILE_METRES, Boxes, Pieces, Share, ZonedSource, level_metres
+from undermap.sources.archive.geotiffs import File, blocks_under, files_download_bytes, read_files
+from undermap.sources.archive.index import Hosts, download_index, index_of
+from undermap.sources.remote import NotFoundError, Remote
+from undermap.sources.services import KNOWN_CODES, KNOWN_PLACE, Service, match_known_pixel, service_url
+from undermap.sources.source import cells_as_points
+from undermap.sources.utm import FILE_METRES, Boxes, Pieces, Share, UtmEmbeddings, level_metres
 lazy from undermap.sources.archive.mosaic import Mosaic
 
 # The official layout. Routes are chosen on these figures alone, so that the cache cannot change a result.
@@ -27,17 +28,14 @@ _BLOCK_METRES, _CHUNK_DEGREES, _CHUNK_BYTES = 10_240, 0.023, 2e6
 _WORTH_OF_FILES = 2.5e8
 # Cells this far apart each need a chunk of their own, and a block's worth of those costs less than the block.
 _SCATTERED_CELL_METRES = _BLOCK_METRES * (_CHUNK_BYTES / _BLOCK_BYTES) ** 0.5
+_MOSAIC_PIXEL_DEGREES = 9e-5
+_CHECK_ATTEMPTS = 2
 
 
-def is_archive(spec: str) -> bool:
-    """Whether ``spec`` is taken for an archive's root: a URL, or a folder with the index."""
-    return is_url(spec) or (Path(spec).expanduser() / INDEX_NAME).is_file()
-
-
-class ArchiveSource(ZonedSource):
+class ArchiveSource(UtmEmbeddings):
     """The archive at ``root``, which is then the only host contacted, or the public one if ``root`` is None."""
 
-    def __init__(self, root: str | None, scale: float) -> None:
+    def __init__(self, scale: float, root: str | None = None) -> None:
         super().__init__(scale)
         self._hosts, self._is_public = Hosts.of(root), root is None
         self.remote = self._hosts.is_url
@@ -50,6 +48,19 @@ class ArchiveSource(ZonedSource):
         root = None if self._is_public else self._hosts.root
         return {"kind": "archive", "root": root, "scale": self.scale, "routes": sorted(self._routes)}
 
+    @classmethod
+    def services(cls) -> list[Service]:
+        first, second = (partial(_check_files, name) for name in ("UNDERMAP_ARCHIVE", "UNDERMAP_ARCHIVE_FALLBACK"))
+        advice = (
+            "Check the connection, and HTTPS_PROXY if you are behind a proxy. "
+            "The second host is used if it works; --embeddings also takes rasters of your own."
+        )
+        return [
+            Service("Archive", first, advice),
+            Service("Archive, second host", second, "It is needed only when the first host fails."),
+            Service("Archive mosaic", _check_mosaic, "Without it, scattered 10 m points are a much larger download."),
+        ]
+
     def at_points(self, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
         years = self._each_year(years, len(lon))
         if mosaic := self._mosaic_for_points(lon, lat, years):
@@ -58,7 +69,7 @@ class ArchiveSource(ZonedSource):
 
     def on_tile(self, tile: Grid, wanted: Flags, year: int | None) -> Floats:
         if mosaic := self._mosaic_for_cells(tile):
-            lon, lat = (degrees[wanted] for degrees in tile.centres())
+            lon, lat, _ = cells_as_points(tile, wanted, None)
             return self._through_mosaic(mosaic, lon, lat, self._each_year(year, len(lon)), None)
         return super().on_tile(tile, wanted, year)
 
@@ -159,3 +170,27 @@ def _probes(tiles: list[Grid], metres: float) -> tuple[Floats, Floats]:
         x.append(np.add.outer(west, t.a * columns + t.b * rows).ravel())
         y.append(np.add.outer(north, t.d * columns + t.e * rows).ravel())
     return reproject(np.concatenate(x), np.concatenate(y), tiles[0].crs, WGS84)
+
+
+def _check_files(variable: str) -> str:
+    """The index is fetched afresh, so that the cache learns of new years."""
+    remote = Remote(service_url(variable), attempts=_CHECK_ATTEMPTS)
+    hosts = Hosts((remote,), None)
+    index = download_index(hosts)
+    [boxes] = Pieces(*KNOWN_PLACE, 0.0).in_own_zones()
+    files = [(File(hosts, path, boxes.epsg, EMBEDDING.native_metres), boxes) for path, _ in index.files_under(boxes)]
+    found = []
+    for block, _ in blocks_under(files):
+        bands = remote.read_ranges(block.file.path, block.level.spans(block.window)[: len(KNOWN_CODES)])
+        found.append(EMBEDDING.decode(block.unpack(bands, boxes.window(block.level.grid, block.window)).ravel()))
+    return f"years {index.years[0]} to {index.years[-1]}; {match_known_pixel(found)}"
+
+
+def _check_mosaic() -> str:
+    remote = Remote(service_url("UNDERMAP_MOSAIC"), attempts=_CHECK_ATTEMPTS)
+    # The rest may come from the cache.
+    remote.read("zarr.json")
+    east, north = np.mgrid[-1:2, -1:2].reshape(2, -1) * _MOSAIC_PIXEL_DEGREES
+    lon, lat, year = KNOWN_PLACE
+    codes = Mosaic(remote).codes_at(lon + east, lat + north, year.repeat(9))
+    return match_known_pixel(list(EMBEDDING.decode(codes)))

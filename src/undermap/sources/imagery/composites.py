@@ -1,13 +1,14 @@
 """The compositing rules: which observations are bare soil or vegetation, their medians, and the indices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats
-from undermap.sources.imagery.stack import Stack
+lazy from undermap.sources.imagery.scenes import Stack
 
+BARE_SOIL_RULES = ("strict", "inverse")
 LEAST_OBSERVATIONS = 5
 # The margin keeps a ratio of whole numbers that equals a threshold from passing it by rounding.
 _NDVI_THRESHOLD, _NBR2_THRESHOLD = 0.25 + 1e-9, 0.125 + 1e-9
@@ -20,6 +21,17 @@ _INDICES: dict[str, Callable[[Band], Floats]] = {
     "SAVI": lambda band: 1.5 * (band("nir") - band("red")) / (band("nir") + band("red") + 0.5),
     "NDWI": lambda band: _contrast(band("green"), band("nir")),
 }
+# From each polarisation's median, in decibels.
+RADAR: dict[str, Callable[[Band], Floats]] = {
+    "S1_VV": lambda band: band("VV"),
+    "S1_VH": lambda band: band("VH"),
+    "S1_VV_div_VH": lambda band: 10 ** ((band("VV") - band("VH")) / 10),
+    "S1_VV_minus_VH": lambda band: band("VV") - band("VH"),
+}
+
+
+def optical_names(prefix: str, bands: Collection[str]) -> tuple[str, ...]:
+    return *(f"{prefix}_SOIL_{band}" for band in bands), *(f"{prefix}_VEG_{part}" for part in (*bands, *_INDICES))
 
 
 def optical(stack: Stack, names: tuple[str, ...], bare_soil: str) -> list[Floats]:
@@ -62,13 +74,7 @@ def radar(stack: Stack, names: tuple[str, ...]) -> list[Floats]:
     def decibels(band: str) -> Floats:
         return median(10 * np.log10(stack.series(band, stack.clear)))
 
-    rules = {
-        "S1_VV": lambda: decibels("VV"),
-        "S1_VH": lambda: decibels("VH"),
-        "S1_VV_minus_VH": lambda: decibels("VV") - decibels("VH"),
-        "S1_VV_div_VH": lambda: 10 ** ((decibels("VV") - decibels("VH")) / 10),
-    }
-    return [rules[name]() for name in names]
+    return [RADAR[name](decibels) for name in names]
 
 
 def median(series: Floats) -> Floats:

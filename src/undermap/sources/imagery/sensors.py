@@ -1,13 +1,11 @@
 """What differs between sensors and catalogues: assets, masks, and the meaning of stored numbers."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from undermap.core.arrays import Array, Flags, State
-from undermap.core.errors import require_choice
 
 PLANETARY, EARTH_SEARCH = "UNDERMAP_PLANETARY_STAC", "UNDERMAP_EARTH_SEARCH"
 
@@ -22,6 +20,7 @@ class Sensor:
     """Pixels lie on a lattice of ``metres`` that passes through (``anchor``, ``anchor``) in UTM."""
 
     label: str
+    first_year: int
     catalogue: str
     # Best first, where two hold the same acquisition.
     collections: tuple[str, ...]
@@ -44,6 +43,7 @@ class Sensor:
 def _sentinel2(catalogue: str, collections: tuple[str, ...], assets: str, classes: str) -> Sensor:
     return Sensor(
         "Sentinel-2",
+        2016,
         catalogue,
         collections,
         10.0,
@@ -66,6 +66,7 @@ SENTINEL2 = {
 
 LANDSAT = Sensor(
     "Landsat",
+    2013,
     PLANETARY,
     ("landsat-c2-l2",),
     30.0,
@@ -85,6 +86,7 @@ LANDSAT = Sensor(
 
 SENTINEL1 = Sensor(
     "Sentinel-1",
+    2015,
     PLANETARY,
     ("sentinel-1-rtc",),
     10.0,
@@ -96,23 +98,14 @@ SENTINEL1 = Sensor(
 )
 
 
-def sensor_of(family: str) -> Sensor:
-    if family != "sentinel2":
-        return LANDSAT if family == "landsat" else SENTINEL1
-    catalogue = os.environ.get("UNDERMAP_SENTINEL2", "planetary")
-    require_choice("UNDERMAP_SENTINEL2", catalogue, SENTINEL2)
-    return SENTINEL2[catalogue]
-
-
-def stored_zero(sensor: Sensor, item: State) -> float | None:
+def stored_zero(sensor: Sensor, item: State, baseline: float) -> float | None:
     """The stored number that means zero; None where the record cannot be trusted to say."""
     if sensor is LANDSAT:
         return 0.2 / sensor.gain
-    properties = item["properties"]
     # The processing baseline decides, not the date: old scenes gain the offset when they are reprocessed.
-    if float(properties.get("s2:processing_baseline", 0)) < 4:
+    if baseline < 4:
         return 0.0
     if sensor.catalogue == EARTH_SEARCH and item["collection"] == "sentinel-2-l2a":
         # This collection has mostly removed the offset already, at times from scenes that deny it.
-        return 0.0 if properties.get("earthsearch:boa_offset_applied") else None
+        return 0.0 if item["properties"].get("earthsearch:boa_offset_applied") else None
     return 1000.0

@@ -90,7 +90,7 @@ class Copernicus(Dem):
         return Grid(WGS84, transform @ Affine.scale(2**self._level), _ROWS >> self._level, columns >> self._level)
 
 
-def check() -> str:
+def check_copernicus() -> str:
     remote = Remote(service_url("UNDERMAP_DEM"), attempts=1)
     _listed_tiles(remote.read(_TILE_LIST, 0, 256), remote)
     return "the list of tiles is readable"
@@ -108,7 +108,7 @@ def _listed_tiles(listing: bytes, remote: Remote) -> set[str]:
 
 
 def _constant(height: float, window: Window) -> Floats:
-    return np.full((window.height, window.width), height, dtype=np.float32)
+    return np.full((1, window.height, window.width), height, dtype=np.float32)
 
 
 _block = cached(LRUCache(maxsize=48), condition=threading.Condition())(Cog.block)
@@ -120,7 +120,7 @@ def _read(cog: Cog, level: int, window: Window) -> Floats:
     for row in range(window.row // tall, (window.row + window.height - 1) // tall + 1):
         for column in range(window.column // wide, (window.column + window.width - 1) // wide + 1):
             if (block := _block(cog, level, row, column)) is not None:
-                top, left = row * tall - window.row, column * wide - window.column
-                part = block[max(-top, 0) : window.height - top, max(-left, 0) : window.width - left]
-                heights[max(top, 0) : top + tall, max(left, 0) : left + wide] = part
+                extent = Window(row * tall, column * wide, tall, wide)
+                shared = window.overlap(extent)
+                heights[0, *shared.within(window)] = block[shared.within(extent)]
     return heights

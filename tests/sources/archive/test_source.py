@@ -20,7 +20,8 @@ from tests.replicas.server import Server
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
 from undermap.geo.grid import Grid
-from undermap.sources.archive import ArchiveSource, is_archive
+from undermap.sources.archive.source import ArchiveSource
+from undermap.sources.embeddings import is_rasters
 
 pytestmark = pytest.mark.usefixtures("quick_failures")
 
@@ -71,7 +72,7 @@ def test_a_point_gets_the_pixel_that_rasterio_reads(replica, patches, server, na
     row_at = {tuple(cell): row for row, cell in enumerate((pixels[:, :2] // 10).tolist())}
     rows = np.array([row_at.get(cell, -1) for cell in zip(x // 10, y // 10, strict=True)])
     expected = np.where(rows[:, None] < 0, np.nan, pixels[rows, 2:])
-    source = ArchiveSource(server.root, 10)
+    source = ArchiveSource(10, server.root)
     assert_array_equal(source.at_points(lon, lat, np.full(len(lon), patch.year)), np.float32(expected))
     assert source.describe() == {"kind": "archive", "root": server.root, "scale": 10, "routes": ["files"]}
 
@@ -88,7 +89,7 @@ def test_a_square_is_the_area_weighted_mean_of_its_level(replica, patches, scale
         expected.append(overlap.clip(0).prod(axis=1) @ pixels[:, 2:])
     with np.errstate(invalid="ignore"):
         expected = unit(np.array(expected))
-    assert_allclose(ArchiveSource(str(replica / FILES), scale).at_points(lon, lat, None), expected, atol=1e-6)
+    assert_allclose(ArchiveSource(scale, str(replica / FILES)).at_points(lon, lat, None), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_ground_across_a_zone_edge_counts_once_from_its_owner(replica, patches, 
             np.array([weight_of[(east - 500_000) // 640, north // 640] for east, north in pixels[:, :2]])
             @ pixels[:, 2:]
         )
-    [found] = ArchiveSource(str(replica / FILES), 640).at_points(np.array([lon]), np.array([lat]), None)
+    [found] = ArchiveSource(640, str(replica / FILES)).at_points(np.array([lon]), np.array([lat]), None)
     assert_allclose(found, unit(sum(sums.values())), atol=tolerance)
     assert len(names) == 1 or all(np.abs(found - unit(part)).max() > 5 * tolerance for part in sums.values())
 
@@ -135,7 +136,7 @@ def test_a_tile_equals_its_points(replica, patches, name, crs, step, scale):
     x, y = project((west + east) / 2, (south + north) / 2, patches[name].epsg, crs)
     tile = Grid.covering((x - 30 * step, y - 20 * step, x + 35 * step, y + 20 * step), crs, step)
     wanted = np.random.default_rng(0).random(tile.size) < 0.8
-    source = pickle.loads(pickle.dumps(ArchiveSource(str(replica / FILES), scale)))
+    source = pickle.loads(pickle.dumps(ArchiveSource(scale, str(replica / FILES))))
     lon, lat = tile.centres()
     values = source.on_tile(tile, wanted, 2024)
     assert np.isfinite(values).mean() > 0.4
@@ -148,11 +149,11 @@ def test_scattered_points_get_what_zarr_reads_from_the_mosaic(replica, patches, 
     array = zarr.open_array(replica / MOSAIC / "embeddings", mode="r")
     cells = zip(years - 2023, (MOSAIC_NORTH - lat) // MOSAIC_PIXEL, (lon + 180) // MOSAIC_PIXEL, strict=True)
     plain = np.float32([decoded(array[layer, :, int(row), int(column)]) for layer, row, column in cells])
-    source = ArchiveSource(server.root, 10)
+    source = ArchiveSource(10, server.root)
     values, in_mosaic = source.at_points(lon, lat, years), np.isfinite(plain[:, 0])
     assert 0.7 < in_mosaic.mean() < 1
     assert_array_equal(values[in_mosaic], plain[in_mosaic])
-    from_files = ArchiveSource(str(replica / FILES), 10).at_points(lon, lat, years)
+    from_files = ArchiveSource(10, str(replica / FILES)).at_points(lon, lat, years)
     assert_array_equal(values[~in_mosaic], from_files[~in_mosaic])
     assert source.describe()["routes"] == ["files", "mosaic"]
 
@@ -163,31 +164,31 @@ def test_an_archive_without_a_mosaic_uses_its_files_and_no_other_host(replica, p
     with Server(replica) as public:
         for name, url in services(public.url).items():
             monkeypatch.setenv(name, url)
-        values = ArchiveSource(server.root, 10).at_points(*places)
+        values = ArchiveSource(10, server.root).at_points(*places)
         server.reset()
-        ArchiveSource(server.root, 10).at_points(*places)
+        ArchiveSource(10, server.root).at_points(*places)
     assert public.requests == server.requests == 0
-    assert_array_equal(values, ArchiveSource(str(replica / FILES), 10).at_points(*places))
+    assert_array_equal(values, ArchiveSource(10, str(replica / FILES)).at_points(*places))
 
 
 @pytest.mark.parametrize("scale", [10, 1000])
 def test_faults_a_warm_cache_and_a_damaged_one_change_nothing(patches, server, scale, monkeypatch, tmp_path):
     places = everywhere(patches, 2)
-    clean = ArchiveSource(server.root, scale).at_points(*places).tobytes()
+    clean = ArchiveSource(scale, server.root).at_points(*places).tobytes()
     monkeypatch.setenv("UNDERMAP_CACHE", str(tmp_path))
     server.fault_rate = 0.2
-    assert ArchiveSource(server.root, scale).at_points(*places).tobytes() == clean
+    assert ArchiveSource(scale, server.root).at_points(*places).tobytes() == clean
     assert server.faults_made.total() > 3
 
     server.reset()
-    source = ArchiveSource(server.root, scale)
+    source = ArchiveSource(scale, server.root)
     assert source.download_bytes(*places) == 0
     assert source.at_points(*places).tobytes() == clean
     assert server.requests == 0
 
     for path in disk_cache().folder.rglob("*.entry"):
         path.write_bytes(path.read_bytes()[:-1])
-    assert ArchiveSource(server.root, scale).at_points(*places).tobytes() == clean
+    assert ArchiveSource(scale, server.root).at_points(*places).tobytes() == clean
 
 
 @pytest.mark.parametrize(
@@ -197,11 +198,11 @@ def test_a_read_that_keeps_failing_is_an_error_and_the_rest_is_kept(patches, ser
     places = everywhere(patches, 2)
     server.route = lambda request: (status, b"") if failing in request.path else None
     with pytest.raises(ServiceError, match=failing):
-        ArchiveSource(server.root, scale).at_points(*places)
+        ArchiveSource(scale, server.root).at_points(*places)
     done = {(request.path, request.headers["range"]) for request in server.log if failing not in request.path}
     server.route = None
     server.reset()
-    ArchiveSource(server.root, scale).at_points(*places)
+    ArchiveSource(scale, server.root).at_points(*places)
     assert not done & {(request.path, request.headers["range"]) for request in server.log}
 
 
@@ -221,16 +222,16 @@ def test_the_second_host_takes_over_though_its_bytes_lie_elsewhere(
     with Server(tmp_path / "copy") as second:
         monkeypatch.setenv("UNDERMAP_ARCHIVE", server.root)
         monkeypatch.setenv("UNDERMAP_ARCHIVE_FALLBACK", second.url)
-        values = ArchiveSource(None, 1000).at_points(lon, lat, None)
-    assert_array_equal(values, ArchiveSource(str(replica / FILES), 1000).at_points(lon, lat, None))
+        values = ArchiveSource(1000).at_points(lon, lat, None)
+    assert_array_equal(values, ArchiveSource(1000, str(replica / FILES)).at_points(lon, lat, None))
     server.reset()
-    assert_array_equal(ArchiveSource(None, 1000).at_points(lon, lat, None), values)
+    assert_array_equal(ArchiveSource(1000).at_points(lon, lat, None), values)
     assert server.requests == 0
 
 
 def test_a_region_at_1_km_takes_two_requests_a_file_and_about_the_stated_bytes(data, tmp_path):
     with Server(tmp_path, route=endless_archive(tmp_path, data, (-93, 41, -88, 44))) as server:
-        source = ArchiveSource(f"{server.url}/{FILES}", 1000)
+        source = ArchiveSource(1000, f"{server.url}/{FILES}")
         grid = Grid.covering((330e3, 2100e3, 590e3, 2300e3), "EPSG:5070", 1000)
         tiles = [grid.part(window) for window in grid.windows(64)]
         stated = source.grid_download_bytes(tiles, 2024)
@@ -242,7 +243,7 @@ def test_a_region_at_1_km_takes_two_requests_a_file_and_about_the_stated_bytes(d
         assert stated == pytest.approx(server.bytes_sent - before, rel=0.2)
         assert source.grid_download_bytes(tiles, 2024) == 0
 
-        fine, sparse = ArchiveSource(f"{server.url}/{FILES}", 10), Grid.covering(grid.bounds, grid.crs, 100_000)
+        fine, sparse = ArchiveSource(10, f"{server.url}/{FILES}"), Grid.covering(grid.bounds, grid.crs, 100_000)
         assert fine.grid_download_bytes(tiles, 2024) > 260 * 200 / 10.24**2 * 28e6
         stated, before = fine.grid_download_bytes([sparse], 2024), server.bytes_sent
         fine.on_tile(sparse, np.ones(sparse.size, bool), 2024)
@@ -284,8 +285,8 @@ def test_the_layout_is_read_from_the_file(patches, tmp_path, north_up):
     lon, lat = patch.random_points(50)
     with rasterio.open(path) as file:
         expected = decoded(np.array(list(file.sample(zip(*project(lon, lat, 4326, patch.epsg), strict=True)))))
-    assert_array_equal(ArchiveSource(str(tmp_path / FILES), 10).at_points(lon, lat, None), np.float32(expected))
-    whole = ArchiveSource(str(tmp_path / FILES), 4000).at_points(lon[:1], lat[:1], None)
+    assert_array_equal(ArchiveSource(10, str(tmp_path / FILES)).at_points(lon, lat, None), np.float32(expected))
+    whole = ArchiveSource(4000, str(tmp_path / FILES)).at_points(lon[:1], lat[:1], None)
     assert_allclose(whole[0], unit(decoded(patch.codes).sum(axis=(1, 2))), atol=1e-6)
 
 
@@ -304,7 +305,7 @@ def test_a_file_that_cannot_be_read_is_named(patches, tmp_path, options, damage,
     path = write_with_gdal(tmp_path, patches["overhang"], **options)
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises((InputError, ServiceError), match=f"{path.name}.*{message}"):
-        ArchiveSource(str(tmp_path / FILES), 10).at_points(*patches["overhang"].random_points(50), None)
+        ArchiveSource(10, str(tmp_path / FILES)).at_points(*patches["overhang"].random_points(50), None)
 
 
 def test_only_the_wanted_columns_of_a_large_index_are_fetched(data, tmp_path):
@@ -313,30 +314,30 @@ def test_only_the_wanted_columns_of_a_large_index_are_fetched(data, tmp_path):
     frame = frame.assign(year=np.repeat([2017, 2019, 2025], 1000), geom=[generator.bytes(2000) for _ in range(3000)])
     frame.to_parquet(tmp_path / "aef_index.parquet", row_group_size=700)
     with Server(tmp_path) as server:
-        assert ArchiveSource(server.url, 10).years() == [2017, 2019, 2025]
+        assert ArchiveSource(10, server.url).years() == [2017, 2019, 2025]
     assert server.bytes_sent < 0.1 * (tmp_path / "aef_index.parquet").stat().st_size
 
 
 def test_what_the_user_can_mend_is_named(replica, server, tmp_path):
     with pytest.raises(InputError, match=r"2016.*2023, 2024"):
-        ArchiveSource(server.root, 10).at_points(np.zeros(2), np.zeros(2), np.array([2024, 2016]))
+        ArchiveSource(10, server.root).at_points(np.zeros(2), np.zeros(2), np.array([2024, 2016]))
     with pytest.raises(InputError, match=r"holds no aef_index\.parquet"):
-        ArchiveSource(server.url, 10).years()
+        ArchiveSource(10, server.url).years()
     with pytest.raises(InputError, match="https://"):
-        ArchiveSource("s3://bucket/annual", 10)
+        ArchiveSource(10, "s3://bucket/annual")
     with pytest.raises(InputError, match="--scale"):
-        ArchiveSource(server.root, float("nan"))
+        ArchiveSource(float("nan"), server.root)
     for write in (pd.DataFrame({"year": [2024]}).to_parquet, lambda path: path.write_text("year,path")):
         write(tmp_path / "aef_index.parquet")
         with pytest.raises(InputError, match="not an archive's index"):
-            ArchiveSource(str(tmp_path), 10).years()
+            ArchiveSource(10, str(tmp_path)).years()
     specs = [server.root, str(replica / FILES), str(replica), "earthengine"]
-    assert [is_archive(spec) for spec in specs] == [True, True, False, False]
+    assert [is_rasters(spec) for spec in specs] == [False, False, True, False]
 
 
 @pytest.mark.parametrize("scale", [10, 1000, 200_000])
 def test_places_with_no_file_cost_no_request(server, scale):
-    source = ArchiveSource(server.root, scale)
+    source = ArchiveSource(scale, server.root)
     source.years()
     server.reset()
     lon, lat = np.array([[-30, 180, 0, np.inf, 359.0], [10, 90, -90, np.inf, 0.0]])

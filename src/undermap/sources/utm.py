@@ -11,17 +11,13 @@ import numpy as np
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, groups
 from undermap.core.embedding import EMBEDDING, unit_length
-from undermap.core.errors import InputError
-from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject
+from undermap.geo.globe import METRES_PER_DEGREE, UTM_NORTH, UTM_SOUTH, WGS84, parse_crs, reproject, utm_zone
 from undermap.geo.grid import Grid, Window
-from undermap.sources.source import Source
+from undermap.sources.source import EmbeddingService
 from undermap.sources.squares import add_squares
 
 # The side of a stored file, and so the furthest that a zone's pixels can reach past its edge.
 FILE_METRES = 81_920.0
-LARGEST_SCALE = 200_000.0
-
-_NORTH, _SOUTH = 32601, 32701
 # Less ground than this, in square metres, is rounding error.
 _SLIVER = 1e-3
 
@@ -48,10 +44,7 @@ class Boxes:
 
     def window(self, grid: Grid, block: Window) -> Window:
         """The part of ``block`` that they touch."""
-        top, bottom, left, right = self.on(grid)
-        row, column = max(math.floor(top.min()), block.row), max(math.floor(left.min()), block.column)
-        end_row = min(math.ceil(bottom.max()), block.row + block.height)
-        return Window(row, column, end_row - row, min(math.ceil(right.max()), block.column + block.width) - column)
+        return Window.spanning(*self.on(grid)).overlap(block)
 
     def by_block(self, grid: Grid, height: int, width: int) -> Iterator[tuple[Window, Boxes]]:
         """Each block of the grid that is touched, with the boxes that touch it."""
@@ -61,9 +54,8 @@ class Boxes:
         inside = np.flatnonzero((top < grid.height) & (left < grid.width))
         box, row, column = cells_between(*(limit[inside] for limit in (*rows, *columns)))
         for members in groups(row, column):
-            first_row, first_column = int(row[members[0]]) * height, int(column[members[0]]) * width
-            size = min(height, grid.height - first_row), min(width, grid.width - first_column)
-            yield Window(first_row, first_column, *size), self[inside[box[members]]]
+            block = Window(int(row[members[0]]) * height, int(column[members[0]]) * width, height, width)
+            yield block.overlap(grid.whole), self[inside[box[members]]]
 
     def share(self, grid: Grid, window: Window, pixels: Array) -> Share:
         """What ``pixels`` (band, row, column; codes or floats), which fill ``window``, add to each box."""
@@ -77,7 +69,8 @@ class Boxes:
             return Share(self.ids, np.ascontiguousarray(codes.T), 1.0 * (codes[0] != EMBEDDING.nodata_code))
 
         sums, areas = np.zeros((len(top), EMBEDDING.width)), np.zeros(len(top))
-        add_squares(pixels, (top + bottom) / 2, (left + right) / 2, (bottom - top) / 2, (right - left) / 2, sums, areas)
+        squares = (top + bottom) / 2, (left + right) / 2, (bottom - top) / 2, (right - left) / 2
+        add_squares(pixels, squares, sums, areas)
         pixel_area = abs(grid.transform.determinant)
         return Share(self.ids, np.multiply(sums, pixel_area, dtype=np.float32), areas * pixel_area)
 
@@ -101,7 +94,7 @@ def cells_between(row: Floats, end_row: Floats, column: Floats, end_column: Floa
 
 def equator_of(epsg: int) -> float:
     """The equator's northing in a zone."""
-    return 1e7 if epsg >= _SOUTH else 0.0
+    return 1e7 if epsg in UTM_SOUTH else 0.0
 
 
 def level_metres(scale: float) -> float:
@@ -126,7 +119,7 @@ class Pieces:
         lon, lat = lon[known].astype(np.float64), lat[known].astype(np.float64)
         tall = 1.2 * half / METRES_PER_DEGREE
         wide = np.minimum(tall / np.cos(np.radians(lat)), 12)
-        zones = (lon - wide + 180) // 6, (lon + wide + 180) // 6 + 1
+        zones = utm_zone(lon - wide), utm_zone(lon + wide) + 1
         hemispheres = 1.0 * (lat + tall < 0), 1.0 + (lat - tall < 0)
         piece_of, self.south, self.zone = cells_between(*hemispheres, *zones)
         self.is_cut = (np.bincount(piece_of) > 1)[piece_of]
@@ -148,7 +141,7 @@ class Pieces:
         return self._boxes(ids, self.zone[ids], 1 - self.south[ids])
 
     def _boxes(self, ids: Ints, zone: Ints, south: Ints) -> list[Boxes]:
-        epsg = np.where(south, _SOUTH, _NORTH) + zone % 60
+        epsg = np.where(south, UTM_SOUTH[0], UTM_NORTH[0]) + zone % 60
         found = []
         for members in groups(self.year[ids], epsg):
             code, chosen = int(epsg[members[0]]), ids[members]
@@ -170,16 +163,11 @@ class Pieces:
         return boxes[(west < east) & (south < north)]
 
 
-class ZonedSource(Source):
+class UtmEmbeddings(EmbeddingService):
     """Embeddings at one scale: a place's own pixel at 10 m, else the unit-length mean over its square."""
 
-    names = EMBEDDING.bands
-    remote = True
-
     def __init__(self, scale: float) -> None:
-        if not 0 < scale <= LARGEST_SCALE:
-            raise InputError(f"--scale must be between 10 and {LARGEST_SCALE:.0f} metres, not {scale:g}.")
-        self.scale = float(scale)
+        super().__init__(scale)
         self._half = self.scale / 2 if scale > EMBEDDING.native_metres else 0.0
 
     @abstractmethod
@@ -210,12 +198,6 @@ class ZonedSource(Source):
         for in_overhang in (pieces.across_meridian, pieces.across_equator):
             totals.add(self._read(in_overhang(totals.empty()), mapping=mapping))
         return totals.vectors()
-
-    def _each_year(self, years: Ints | int | None, count: int) -> Ints:
-        existing = self.years()
-        if unknown := np.setdiff1d(existing if years is None else years, existing).tolist():
-            raise InputError(f"There are no embeddings for {unknown[0]}. Choose from: {', '.join(map(str, existing))}.")
-        return np.broadcast_to(existing[-1] if years is None else years, count)
 
 
 class _Totals:
@@ -253,7 +235,7 @@ class _Totals:
 @lru_cache(maxsize=64)
 def _utm_code(crs: str) -> int | None:
     code = parse_crs(crs).to_epsg() if parse_crs(crs).utm_zone else None
-    return code if code and (0 <= code - _NORTH < 60 or 0 <= code - _SOUTH < 60) else None
+    return code if code in UTM_NORTH or code in UTM_SOUTH else None
 
 
 def _zone_holding(tile: Grid, half: float) -> int | None:

@@ -18,12 +18,12 @@ from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid, Window
-from undermap.sources.covariates import FAMILIES, open_builtin, reopen
-from undermap.sources.terrain.shape import describe_shape
+from undermap.sources.covariates import expand, open_builtin, reopen
+from undermap.sources.terrain.attributes import describe_shape
 
 UTM = "EPSG:32611"
 GRID = Grid(UTM, Affine(30, 0, 490_000, 0, -30, 3_800_000), 120, 150)
-ALL = FAMILIES["terrain"]
+ALL = expand("terrain")
 
 
 def write(path, grid, heights, nodata=None, units=None):
