@@ -7,10 +7,10 @@ from undermap.core.arrays import State
 from undermap.core.errors import InputError
 from undermap.core.options import as_list
 from undermap.features.recipe import PredictorOptions, Recipe
-from undermap.sources import covariates as builtin
 from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
+lazy from undermap.sources import covariates as builtin
 lazy from undermap.tables.names import find_column
 lazy from undermap.tables.samples import Samples
 

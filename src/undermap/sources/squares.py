@@ -16,7 +16,7 @@ from undermap.geo.grid import Grid, Window
 
 # Centres (rows, columns) at fractional pixel positions, then half heights and half widths in pixels.
 type Squares = tuple[Floats, Floats, Floats, Floats]
-type Read = Callable[[Window], Array]
+type ReadWindow = Callable[[Window], Array]
 
 # A scale this close to the pixel size means the pixel itself.
 SAME_SCALE = 1.2
@@ -30,7 +30,7 @@ _pixels_to_interpret = 20_000.0
 
 
 def sum_squares(
-    grid: Grid, read: Read, squares: Squares, sums: Floats, areas: Floats, *, chunk: tuple[int, int], side: int
+    grid: Grid, read: ReadWindow, squares: Squares, sums: Floats, areas: Floats, *, chunk: tuple[int, int], side: int
 ) -> None:
     """``add_squares`` over a whole grid: a ``chunk`` of squares at a time, in reads of at most ``side`` pixels."""
     rows, columns, half_heights, half_widths = squares

@@ -1,7 +1,7 @@
 """What differs between sensors and catalogues: assets, masks, and the meaning of stored numbers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ _UNUSABLE_CLASSES = (0, 1, 3, 8, 9, 10, 11)
 _UNUSABLE_BITS = 0b111111
 
 
-@dataclass(frozen=True)
-class Sensor:
+class Sensor(NamedTuple):
     """Pixels lie on a lattice of ``metres`` that passes through (``anchor``, ``anchor``) in UTM."""
 
     label: str
@@ -27,9 +26,9 @@ class Sensor:
     metres: float
     # The asset of each band, and the band that plays each part in the indices.
     assets: dict[str, str]
-    roles: dict[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = frozendict()
     # For each asset of flags, which of its values leave a pixel usable.
-    masks: dict[str, Callable[[Array], Flags]] = field(default_factory=dict)
+    masks: Mapping[str, Callable[[Array], Flags]] = frozendict()
     # Whether a pixel was seen at all, from the first mask or else the first band.
     seen: Callable[[Array], Flags] = lambda numbers: numbers > 0
     accepts: Callable[[State], bool] = lambda properties: True

@@ -15,7 +15,7 @@ from undermap.core.progress import notice
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window, bounds_around
 from undermap.sources.rasters import RasterFile, raster_paths
-from undermap.sources.squares import CHUNK, Read, sum_squares
+from undermap.sources.squares import CHUNK, ReadWindow, sum_squares
 
 _WHOLE = 1 - 1e-6
 _FOOT = 0.3048
@@ -32,7 +32,7 @@ class Sheet:
     """``read`` gives a window's metres as one band of float32, with NaN for nodata."""
 
     grid: Grid
-    read: Read
+    read: ReadWindow
 
 
 class Dem(ABC):
