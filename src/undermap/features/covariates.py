@@ -7,11 +7,10 @@ from undermap.core.arrays import State
 from undermap.core.errors import InputError
 from undermap.features.recipe import Recipe
 from undermap.options import PredictorOptions, as_list
-from undermap.sources import covariates as builtin
-from undermap.sources.raster_file import RASTER_SUFFIXES
-from undermap.sources.rasters import RasterSource
+from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
 from undermap.sources.source import Source
 from undermap.sources.vectors import VECTOR_SUFFIXES, PolygonClasses
+lazy from undermap.sources import covariates as builtin
 lazy from undermap.tables.columns import find_column
 lazy from undermap.tables.samples import Samples
 

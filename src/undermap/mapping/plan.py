@@ -12,7 +12,7 @@ from undermap.core.errors import InputError
 from undermap.core.outputs import claim_outputs, output_named, staged
 from undermap.features.predictors import Predictors
 from undermap.features.recipe import resolution_for
-from undermap.geo.globe import EARTH_RADIUS, parse_crs, same_crs, wrap_longitude
+from undermap.geo.globe import EARTH_RADIUS, parse_crs, same_crs, utm_crs, wrap_longitude
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
 from undermap.mapping.geotiff import Preview, read_preview, write_geotiff, write_style
@@ -21,7 +21,7 @@ from undermap.mapping.tiles import MapJob, TileStore, render_tile
 from undermap.model.domain import for_region
 from undermap.model.model import Model
 from undermap.options import MappingOptions, PredictOptions
-from undermap.sources.raster_file import RasterFile
+from undermap.sources.rasters import RasterFile
 from undermap.validation.assessment import ApplicableShare
 
 _TILE = 512
@@ -169,8 +169,7 @@ def _projection(region: Region) -> str:
     lon = wrap_longitude(lon, lon[0])
     west, south, east, north = region.bounds(region.equal_area_crs)
     if np.ptp(lon) <= 6 and np.abs(lat).max() < 84:
-        zone = int((lon.mean() + 180) // 6) % 60 + 1
-        return f"EPSG:{(32600 if lat.mean() >= 0 else 32700) + zone}"
+        return utm_crs(lon.mean(), lat.mean())
     if max(east - west, north - south) > 2 * EARTH_RADIUS:
         return "EPSG:6933"
     lon = wrap_longitude(lon)

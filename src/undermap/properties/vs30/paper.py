@@ -38,7 +38,7 @@ from undermap.report.compare import (
 from undermap.report.figures import observed_against_predicted, samples_in_region
 from undermap.report.page import COLOURS, Picture, Section, new_axes
 from undermap.report.results import CompareResult
-from undermap.sources.conus import CONUS_BOX
+from undermap.sources.regions import CONUS_BOX
 from undermap.studies.compare.contest import METRICS, REFERENCE, learners_of, schemes_of
 from undermap.studies.compare.study import Comparison, for_the_table
 from undermap.tables.samples import Samples

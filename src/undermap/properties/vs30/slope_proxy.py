@@ -6,6 +6,7 @@ import numpy as np
 
 from undermap.core.arrays import Floats
 from undermap.features.overlay import Overlay
+from undermap.sources.source import FamilyOptions
 from undermap.sources.terrain.source import Terrain
 from undermap.tables.measurements import values_of
 from undermap.validation.assessment import RuleOfThumb
@@ -32,7 +33,7 @@ def best_slope_proxy(overlay: Overlay, dem: Any) -> RuleOfThumb | str:
     reason = "The slope proxy was not scored: it holds only for a 30 arc-second slope, and "
     if dem is None and not any(isinstance(source, Terrain) for source in predictors.covariate_sources):
         return reason + "no elevations were read. --dem would give them."
-    terrain = Terrain.open(("slope",), PROXY_CELL_METRES, dem)
+    terrain = Terrain(("slope",), PROXY_CELL_METRES, FamilyOptions(dem))
     if terrain.metres > _COARSEST:
         return reason + f"the cells of the DEM are {terrain.metres:,.0f} m. Give a finer --dem."
     slope = terrain.at_points(samples.lon, samples.lat, None)[:, 0]

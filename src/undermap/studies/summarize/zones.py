@@ -15,7 +15,7 @@ from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.core.sharing import shared_property
 from undermap.features.predictors import SPARSE_PLACES, Predictors
-from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, same_crs, to_xyz, wrap_longitude
+from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, same_crs, to_xyz, utm_crs, wrap_longitude
 from undermap.geo.grid import Grid
 from undermap.geo.region import Region
 from undermap.sources.regions import Footprint, open_region
@@ -169,9 +169,8 @@ class _Lattice:
         """UTM, where the archive's cells lie, unless the zone is too wide for it."""
         x, y = shapely.get_coordinates(shape).T
         lon, lat = reproject(x, y, self.crs, WGS84)
-        zone = int((lon.mean() + 180) // 6) % 60 + 1
-        utm = f"EPSG:{(32600 if lat.mean() >= 0 else 32700) + zone}"
-        return Grid(utm if np.ptp(lon) <= 6 else equal_area_crs(lon, lat), Affine.scale(self.scale, -self.scale), 1, 1)
+        crs = utm_crs(lon.mean(), lat.mean()) if np.ptp(lon) <= 6 else equal_area_crs(lon, lat)
+        return Grid(crs, Affine.scale(self.scale, -self.scale), 1, 1)
 
 
 def _dense(shape: shapely.Geometry) -> shapely.Geometry:
