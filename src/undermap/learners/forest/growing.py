@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 
 from undermap.core.arrays import Array, Floats, Ints
-from undermap.learners.forest.lanes import WIDTH, kernel
-from undermap.learners.forest.splitting import Node, rank_within, search_histogram, search_pairs
+from undermap.learners.forest.splitting import WIDTH, Node, rank_within, search_histogram, search_pairs
 from undermap.learners.forest.trees import Trees
+from undermap.learners.intrinsics import kernel
 
 _MOST_PAIRED_ROWS = 96
 

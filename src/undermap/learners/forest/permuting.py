@@ -10,8 +10,8 @@ import numpy as np
 
 from undermap.core.arrays import Array, Flags, Floats, Ints
 from undermap.learners.forest.growing import Training, random_below
-from undermap.learners.forest.lanes import kernel
 from undermap.learners.forest.trees import Trees
+from undermap.learners.intrinsics import kernel
 
 _BLOCK = 256
 _STEPS_BETWEEN_CHECKS = 4

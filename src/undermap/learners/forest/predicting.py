@@ -8,11 +8,12 @@ import numpy as np
 
 from undermap.core.arrays import Array, Floats, aligned_zeros
 from undermap.core.running import in_parallel
-from undermap.learners.forest.lanes import BITS, add_at_bits, bits_above, kernel
 from undermap.learners.forest.trees import Trees
+from undermap.learners.intrinsics import BITS, bits_above, kernel
 
 _TREES_TOGETHER = 32
 _ROWS_PER_TASK = 2048
+_BIT_OF_ROW = np.uint64(1) << np.arange(BITS, dtype=np.uint64)
 
 
 def summed_on_threads(trees: Trees, X: Floats) -> Floats:
@@ -56,4 +57,8 @@ def _add_trees(trees: Trees, blocks: Array, node_lists: Array, row_lists: Array,
                     next_nodes[kept], next_rows[kept] = left + 1, right_rows
                     kept += np.uint64(right_rows != np.uint64(0))
                 nodes, next_nodes, rows, next_rows, count = next_nodes, nodes, next_rows, rows, np.intp(kept)
-            add_at_bits(sums, leaf_rows, leaves, trees.value, np.intp(arrived))
+            for i in range(arrived):
+                here, value = leaf_rows[i], trees.value[leaves[i]]
+                # With a table of bits, and a length that it cannot unroll, the compiler makes vector code of this.
+                for row in range(len(sums)):
+                    sums[row] += value if here & _BIT_OF_ROW[row] else 0.0

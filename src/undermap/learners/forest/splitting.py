@@ -10,7 +10,9 @@ import numpy as np
 from numba import njit
 
 from undermap.core.arrays import Array
-from undermap.learners.forest.lanes import WIDTH, gather, if_at_most, kernel, load, splat, store
+from undermap.learners.intrinsics import LANES, if_at_most, kernel, load, splat, store
+
+WIDTH = 8
 
 
 class Node(NamedTuple):
@@ -31,17 +33,19 @@ def _keep_better(best: Any, best_cut: Any, cut: Any, weight: Any, deviation: Any
 def search_pairs(X: Array, rows: Array, features: Array, node: Node, values: Array, found: Array) -> None:
     """For a small node, comparing every row with every other is cheaper than any sorting. The cut is a value."""
     for i in range(len(rows)):
-        store(values, i * WIDTH, gather(X, np.intp(rows[i]) * X.shape[1], features))
-    best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
-    for i in range(len(rows)):
-        cut, weight, deviation = load(values, i * WIDTH), zero, zero
-        for j in range(len(rows)):
-            value = load(values, j * WIDTH)
-            weight = if_at_most(value, cut, weight + splat(node.weights[j]), weight)
-            deviation = if_at_most(value, cut, deviation + splat(node.deviations[j]), deviation)
-        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
-    store(found, 0, best)
-    store(found, WIDTH, best_cut)
+        for lane in range(WIDTH):
+            values[i * WIDTH + lane] = X[rows[i], features[lane]]
+    for lane in range(0, WIDTH, LANES):
+        best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
+        for i in range(len(rows)):
+            cut, weight, deviation = load(values, i * WIDTH + lane), zero, zero
+            for j in range(len(rows)):
+                value = load(values, j * WIDTH + lane)
+                weight = if_at_most(value, cut, weight + splat(node.weights[j]), weight)
+                deviation = if_at_most(value, cut, deviation + splat(node.deviations[j]), deviation)
+            best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
+        store(found, lane, best)
+        store(found, WIDTH + lane, best_cut)
 
 
 @kernel
@@ -53,17 +57,18 @@ def search_histogram(ranks: Array, rows: Array, features: Array, node: Node, his
             rank = ranks[row, features[lane]]
             histogram[rank, lane] += row_weight
             histogram[rank, WIDTH + lane] += row_deviation
-    best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
-    cut, weight, deviation = zero, zero, zero
-    for level in range(len(histogram)):
-        start = 2 * WIDTH * level
-        weight, deviation = weight + load(histogram, start), deviation + load(histogram, start + WIDTH)
-        store(histogram, start, zero)
-        store(histogram, start + WIDTH, zero)
-        best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
-        cut = cut + splat(1.0)
-    store(found, 0, best)
-    store(found, WIDTH, best_cut)
+    for lane in range(0, WIDTH, LANES):
+        best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
+        cut, weight, deviation = zero, zero, zero
+        for level in range(len(histogram)):
+            start = 2 * WIDTH * level + lane
+            weight, deviation = weight + load(histogram, start), deviation + load(histogram, start + WIDTH)
+            store(histogram, start, zero)
+            store(histogram, start + WIDTH, zero)
+            best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
+            cut = cut + splat(1.0)
+        store(found, lane, best)
+        store(found, WIDTH + lane, best_cut)
 
 
 @kernel

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
-from undermap.learners.kriging import lapack
+from undermap.learners.intrinsics import cholesky
 from undermap.learners.kriging.covariance import NOISE_FLOOR, Covariance
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Expansion
@@ -52,7 +52,7 @@ def solve(
             basis = basis.astype(np.float64)
             information += basis.T @ basis
             pull += white_y[rows] @ basis
-        broad = Expansion(covariance, inducing, cho_solve((lapack.cholesky(information).T, False), pull))
+        broad = Expansion(covariance, inducing, cho_solve((cholesky(information).T, False), pull))
         left = y - broad.evaluate(sites).mean
         residuals = np.abs(whitener.T @ (whitener @ left)) / np.sqrt(whitener.power(2).sum(axis=0))
         found = residuals > outlier_limit(residuals[~outliers])

@@ -80,3 +80,8 @@ def _left_factor(points: Floats, variance: float) -> Floats:
 def _right_factor(points: Floats) -> Floats:
     half_norms = np.einsum("ij,ij->i", points, points) / 2
     return np.column_stack([points, np.ones(len(points)), -half_norms]).astype(np.float32)
+
+
+def enough_precision(noise: float, signal_variance: float, n_rows: int) -> type[np.floating]:
+    """float32 is twice as fast, and as good unless its rounding, summed over a row, comes near the noise."""
+    return np.float32 if noise > 3 * np.finfo(np.float32).eps * signal_variance * max(n_rows, 1000) else np.float64

@@ -4,7 +4,7 @@ import numpy as np
 
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
-from undermap.learners.kriging import lapack
+from undermap.learners.intrinsics import cholesky, invert_triangle
 from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
 
@@ -20,7 +20,7 @@ class Conditioned:
         self.covariance, self.sites = covariance, sites
         matrix = covariance.between(sites, sites, lower_only=True, dtype=dtype)
         matrix[np.diag_indices(len(sites))] += covariance.noise + known_noise
-        self.whitener = lapack.invert_triangle(lapack.cholesky(matrix))
+        self.whitener = invert_triangle(cholesky(matrix))
 
     def explained(self, places: Sites) -> Floats:
         """One row a place. The product of two rows is the part of their covariance that the samples remove."""

@@ -1,10 +1,12 @@
 """The embedding and covariate terms of a prediction, and the nearest sample, from one matrix product."""
 
+from functools import partial
+
 import numba
 import numpy as np
 
 from undermap.core.arrays import Floats, aligned_zeros
-from undermap.learners.kriging.products import BLOCK_PLACES, BLOCK_SAMPLES, multiply_block
+from undermap.learners.intrinsics import BLOCK_PLACES, BLOCK_SAMPLES, kernel, multiply_block
 
 LOG2_E = 1.4426950408889634
 
@@ -64,7 +66,7 @@ def _load_places(by_column: Floats, start: int, count: int, part: Floats) -> Non
             lengths[place] -= values[place] * values[place] * np.float32(0.5)
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, _nrt=False)  # type: ignore[call-overload]
+@partial(kernel, fastmath={"contract", "nnan", "nsz"})
 def _sweep(
     by_column: Floats,
     blocks: Floats,
@@ -76,7 +78,7 @@ def _sweep(
     closest: Floats,
 ) -> None:
     split, end = n_used + 2, blocks.shape[1]
-    used, rest, partial, best = work[:split], work[split:end], work[end], work[end + 1]
+    used, rest, subtotal, best = work[:split], work[split:end], work[end], work[end + 1]
     products, others = work[end + 2 : end + 2 + BLOCK_SAMPLES], work[end + 2 + BLOCK_SAMPLES :]
     for start in range(0, len(sums), BLOCK_PLACES):
         count = min(BLOCK_PLACES, len(sums) - start)
@@ -92,13 +94,13 @@ def _sweep(
             for sample in range(BLOCK_SAMPLES):
                 weight = weights[block * BLOCK_SAMPLES + sample]
                 for place in range(BLOCK_PLACES):
-                    partial[place] += weight * power_of_two(products[sample, place] * rate)
+                    subtotal[place] += weight * power_of_two(products[sample, place] * rate)
                     best[place] = max(best[place], products[sample, place] + others[sample, place])
             # float32 would lose digits over thousands of terms.
             if block % 32 == 31 or block == len(blocks) - 1:
                 for place in range(count):
-                    sums[start + place] += partial[place]
+                    sums[start + place] += subtotal[place]
                 for place in range(BLOCK_PLACES):
-                    partial[place] = 0
+                    subtotal[place] = 0
         for place in range(count):
             closest[start + place] = best[place]

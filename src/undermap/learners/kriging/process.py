@@ -7,9 +7,9 @@ import numpy as np
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
 from undermap.learners.kriging import approximate
+from undermap.learners.kriging.covariance import enough_precision
 from undermap.learners.kriging.exact import Conditioned
 from undermap.learners.kriging.expansion import Evaluation, Expansion
-from undermap.learners.kriging.lapack import enough_precision
 from undermap.learners.kriging.local import LocalField
 from undermap.learners.kriging.metric import Metric, candidate_metrics
 from undermap.learners.kriging.outliers import outlier_limit

@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 
 from undermap.core.arrays import Floats, Ints
 from undermap.features.sites import Sites
-from undermap.learners.kriging import lapack
-from undermap.learners.kriging.covariance import MEAN_VARIANCE, NOISE_FLOOR, Covariance, decay
+from undermap.learners.intrinsics import cholesky, invert_from_cholesky
+from undermap.learners.kriging.covariance import MEAN_VARIANCE, NOISE_FLOOR, Covariance, decay, enough_precision
 
 TUNING_ROWS = 900
 _MOST_STEPS = 30
@@ -149,11 +149,11 @@ class _Posterior:
             self.scratch += values
         noise = np.exp(log_parameters[-1]) + NOISE_FLOOR
         self.matrix = (self.scratch * self.triangle).astype(
-            lapack.enough_precision(noise, self.scratch[0, 0], len(self.y)), copy=False
+            enough_precision(noise, self.scratch[0, 0], len(self.y)), copy=False
         )
         self.matrix[np.diag_indices(len(self.y))] += noise + self.known_noise
         try:
-            lapack.cholesky(self.matrix)
+            cholesky(self.matrix)
         except np.linalg.LinAlgError:
             return -np.inf
         whitened = solve_triangular(self.matrix, self.y.astype(self.matrix.dtype), lower=True, check_finite=False)
@@ -162,7 +162,7 @@ class _Posterior:
 
     def slopes(self, log_parameters: Floats) -> tuple[Floats, Floats, Floats]:
         """The gradient, the information matrix and the standardised leave-one-out residuals."""
-        lower = lapack.invert_from_cholesky(self.matrix)
+        lower = invert_from_cholesky(self.matrix)
         diagonal, y = np.diag(lower).copy(), self.y.astype(lower.dtype)
         weights = lower @ y + y @ lower - diagonal * y
         # Against a symmetric matrix, this triangle gives half the trace of the product with the whole inverse.
