@@ -24,7 +24,7 @@ from benchmarks.rasters import TiledLandscape
 from undermap import Forest
 from undermap.core.embedding import EMBEDDING
 from undermap.core.running import RunOptions, running
-from undermap.learners.forest.growing import Training
+from undermap.learners.forest.growing import RankedRows
 from undermap.studies.explain.forests import four_scores, run_forest
 
 QUICK = bool(os.environ.get("QUICK"))
@@ -88,7 +88,7 @@ def agreement():
         subprocess.run(["Rscript", "-e", RANGER, path, Path(folder, "found"), str(SEEDS)], check=True)
         peer = np.loadtxt(Path(folder, "found"))
     table = pd.read_csv(path)
-    data, rows = Training.of(table[list(EMBEDDING.bands)], table["soc_percent"]), np.arange(len(table))
+    data, rows = RankedRows.of(table[list(EMBEDDING.bands)], table["soc_percent"]), np.arange(len(table))
     ours = [run_forest(data, rows, 1000, [seed], groupings=[np.arange(64)]) for seed in range(SEEDS)]
     r2 = np.mean([four_scores(data.y, outcome.out_of_bag)["r2"] for outcome in ours])
     yield Row("Out-of-bag R²", f"{r2:.3f}", f"ranger: {peer[:, 0].mean():.3f}")

@@ -17,8 +17,7 @@ import numpy as np
 from benchmarks.harness import Row, peer_python
 from benchmarks.tasks import borehole_table, training_of
 from undermap.core.running import RunOptions, running, thread_count
-from undermap.learners.network.estimator import forward
-from undermap.learners.network.training import BATCH_ROWS, epochs
+from undermap.learners.network import BATCH_ROWS, epochs, forward
 
 EPOCHS, SEEDS = (15, 1) if os.environ.get("QUICK") else (40, 3)
 

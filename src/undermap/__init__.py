@@ -13,8 +13,8 @@ lazy from undermap.commands.suggest import suggest
 lazy from undermap.commands.summarize import summarize
 lazy from undermap.core.errors import InputError, ServiceError, UndermapError
 lazy from undermap.learners.boosted import Boosted
-lazy from undermap.learners.forest import Forest
-lazy from undermap.learners.kriging.estimator import Kriging
+lazy from undermap.learners.forest.regressor import Forest
+lazy from undermap.learners.kriging.regressor import Kriging
 lazy from undermap.learners.linear import Linear
 lazy from undermap.learners.network import Network
 lazy from undermap.model.model import Model

@@ -7,11 +7,10 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from undermap.core.running import RunOptions, running
-from undermap.learners.forest import Forest
-from undermap.learners.forest.bagging import batches
-from undermap.learners.forest.growing import Rules, Training, grow, random_below
+from undermap.learners.forest.growing import RankedRows, Rules, batches, grow, random_below
 from undermap.learners.forest.permuting import permute
-from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.regressor import Forest
+from undermap.learners.forest.trees import summed_predictions
 
 
 def table(n=300, k=10, seed=0):
@@ -34,7 +33,7 @@ def test_a_tree_is_scikit_learns_on_the_same_draws(kind, leaf):
     X = {"bytes": np.round(X * 20), "floats": X * 1000, "heavy tails": 1 / X**3}[kind]
     bags = batches(1, len(y), [0])[0].bags()
     drawn = bags.draws[0]
-    trees, gains = grow(Training.of(X, y), bags.draws, bags.growing_seeds, Rules(11, 5, leaf))
+    trees, gains = grow(RankedRows.of(X, y), bags.draws, bags.growing_seeds, Rules(11, 5, leaf))
     peer = DecisionTreeRegressor(min_samples_split=6, min_samples_leaf=leaf, random_state=0).fit(X[drawn], y[drawn])
     assert np.isclose(summed_predictions(trees, X[drawn]), peer.predict(X[drawn])).mean() > 0.995
     assert gains[0] / gains.sum() == pytest.approx(peer.feature_importances_, abs=2e-3)
@@ -44,7 +43,7 @@ def test_thresholds_lie_midway_and_an_outlier_does_not_blur_other_cuts():
     X = np.arange(200.0)[:, None]
     y = np.where(X[:, 0] > 99, 1e-6, 0.0)
     y[0] = 1e30
-    trees, _ = grow(Training.of(X, y), np.arange(200)[None], np.ones(1, np.uint64), Rules(1))
+    trees, _ = grow(RankedRows.of(X, y), np.arange(200)[None], np.ones(1, np.uint64), Rules(1))
     assert summed_predictions(trees, np.array([[99.49], [99.51]])) == pytest.approx([0, 1e-6], abs=1e-12)
 
 
@@ -67,7 +66,7 @@ def test_predictions_are_the_mean_of_plain_walks(n, k, count, seed):
 @pytest.mark.parametrize("units", [[0, 1, 2, 3], [0, 1, 0, 1]])
 def test_permutation_equals_shuffling_whole_columns(units):
     X, y = table(800, 4)
-    units, data, bags = np.array(units), Training.of(X, y), batches(2, 800, [1])[0].bags()
+    units, data, bags = np.array(units), RankedRows.of(X, y), batches(2, 800, [1])[0].bags()
     trees, _ = grow(data, bags.draws, bags.growing_seeds, Rules(2))
     expected, predictions = np.zeros(units.max() + 1), np.zeros(800)
     for tree, scored in enumerate(bags.left_out()):

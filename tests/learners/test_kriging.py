@@ -16,8 +16,8 @@ from undermap.core.embedding import EMBEDDING
 from undermap.features.sites import Sites
 from undermap.geo.globe import to_xyz
 from undermap.learners.kriging import tuning
-from undermap.learners.kriging.ground_sums import exponential_sums
-from undermap.learners.kriging.local import LocalField, earlier_neighbours
+from undermap.learners.kriging.approximate import LocalField, earlier_neighbours
+from undermap.learners.kriging.expansion import exponential_sums
 from undermap.learners.kriging.process import fit_process
 
 

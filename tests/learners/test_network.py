@@ -4,8 +4,8 @@ import pytest
 from sklearn.base import clone
 
 from undermap.core.running import in_parallel
-from undermap.learners.network import Network, training
-from undermap.learners.network.estimator import forward
+from undermap.learners import network as training
+from undermap.learners.network import Network, forward
 
 # As wide as an embedding with depth, so that other tests share the compilation.
 WIDTH = 65
@@ -62,11 +62,11 @@ def test_weights_decide_between_rows_that_disagree():
 
 def test_threads_and_fold_sizes_change_nothing_and_compile_nothing(network):
     X, y = bent(800)
-    compiled = training._epoch._cache_size()
+    compiled = training._compiled_epoch()._cache_size()
     fits = list(in_parallel(lambda rows: clone(network).fit(X[:rows], y[:rows]), [800, 613, 800, 20], threads=3))
     assert np.array_equal(fits[0].predict(X), network.predict(X))
     assert np.array_equal(fits[2].predict(X), network.predict(X))
-    assert training._epoch._cache_size() == compiled
+    assert training._compiled_epoch()._cache_size() == compiled
 
 
 def test_a_constant_column_or_target_is_harmless():

@@ -10,7 +10,7 @@ import undermap
 from tests.model.guards.write import LAND
 from tests.worlds import survey, write_raster
 from undermap import load_model
-from undermap.learners import estimator
+from undermap.learners.kriging.process import fit_process
 from undermap.model import schema
 from undermap.model.entries import Tagged
 from undermap.model.storage import fingerprint, save_model
@@ -19,7 +19,7 @@ from undermap.model.storage import fingerprint, save_model
 @pytest.mark.parametrize("kind", ["kriging", "approximate", "forest", "boosted", "network", "linear"])
 def test_a_stored_model_predicts_as_it_did(kind, tmp_path, monkeypatch):
     if kind == "approximate":
-        monkeypatch.setitem(estimator.fit_process.__kwdefaults__, "exact_rows", 10)
+        monkeypatch.setitem(fit_process.__kwdefaults__, "exact_rows", 10)
     rng = np.random.default_rng(0)
     table = survey(60).assign(
         depth=rng.uniform(1, 50, 60), rock=rng.choice(["a", "b"], 60), aspect=rng.uniform(0, 360, 60)

@@ -1,24 +1,30 @@
 """Learners: arrays in, arrays out, no input or output of their own."""
 
-from importlib import import_module
-from typing import Any, Protocol, Self
-
-from undermap.core.arrays import Floats
 from undermap.core.errors import require_choice
+from undermap.learners.kriging.learner import KrigingLearner
+from undermap.learners.protocol import Learner, RegressionLearner
+lazy from undermap.learners.boosted import Boosted
+lazy from undermap.learners.forest.regressor import Forest
+lazy from undermap.learners.linear import Linear
+lazy from undermap.learners.network import Network
+lazy from undermap.learners.regressor import Regressor
 
-LEARNERS = ("kriging", "forest", "boosted", "network", "linear")
-
-
-class Regressor(Protocol):
-    """A scikit-learn regressor. Every learner but kriging, which also needs positions, is one."""
-
-    def __init__(self, *, random_state: int = 0, **parameters: Any) -> None: ...
-
-    def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self: ...
-
-    def predict(self, X: Floats) -> Floats: ...
+LEARNERS: dict[str, Learner] = {
+    "kriging": KrigingLearner(),
+    "forest": RegressionLearner("a random forest (Breiman, 2001)", lambda: Forest),
+    "boosted": RegressionLearner(
+        "gradient-boosted trees (XGBoost; Chen and Guestrin, 2016)", lambda: Boosted, {"xgboost": "xgboost"}
+    ),
+    "network": RegressionLearner(
+        "a neural network with hidden layers of 128, 64 and 32 units",
+        lambda: Network,
+        {"jax": "network", "optax": "network"},
+    ),
+    "linear": RegressionLearner("linear regression", lambda: Linear),
+}
 
 
 def regressor_class(name: str) -> type[Regressor]:
-    require_choice("--learner", name, LEARNERS)
-    return getattr(import_module(f"undermap.learners.{name}"), name.capitalize())
+    regressions = {key: learner for key, learner in LEARNERS.items() if isinstance(learner, RegressionLearner)}
+    require_choice("--learner", name, regressions)
+    return regressions[name].regressor()

@@ -5,48 +5,43 @@ A fitted model needs no XGBoost to predict, and a stored one never reaches XGBoo
 
 import json
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from undermap.core.arrays import Array, Floats
 from undermap.core.errors import import_extra
-from undermap.learners.forest.predicting import summed_on_threads
-from undermap.learners.forest.trees import Trees
-from undermap.learners.weights import checked_weights
+from undermap.learners.forest.trees import Trees, summed_on_threads
+from undermap.learners.regressor import Regressor, checked_weights
 
 
-class Boosted(RegressorMixin, BaseEstimator):
-    """XGBoost under squared error. The parameters are XGBoost's own.
+@dataclass(repr=False, eq=False)
+class Boosted(Regressor):
+    """XGBoost under squared error.
 
-    Fewer rounds with the same seed are the start of more. Growing takes one thread, so that the result cannot depend
-    on their number.
+    Choose it for thousands of rows whose predictors matter more than their positions, when there is time to search
+    its parameters. Fitting needs the ``xgboost`` extra, and takes one thread so that their number cannot change it.
+
+    Parameters
+    ----------
+    n_estimators
+        The number of rounds. Fewer with the same seed are the start of more.
+    learning_rate, max_depth, subsample, colsample_bytree, reg_lambda, max_bin, random_state
+        XGBoost's own.
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 300,
-        *,
-        learning_rate: float = 0.05,
-        max_depth: int = 6,
-        subsample: float = 0.8,
-        colsample_bytree: float = 0.6,
-        reg_lambda: float = 5.0,
-        max_bin: int = 64,
-        random_state: int = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.subsample = subsample
-        self.colsample_bytree = colsample_bytree
-        self.reg_lambda = reg_lambda
-        self.max_bin = max_bin
-        self.random_state = random_state
+    n_estimators: int = 300
+    _: KW_ONLY
+    learning_rate: float = 0.05
+    max_depth: int = 6
+    subsample: float = 0.8
+    colsample_bytree: float = 0.6
+    reg_lambda: float = 5.0
+    max_bin: int = 64
+    random_state: int = 0
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
@@ -56,15 +51,14 @@ class Boosted(RegressorMixin, BaseEstimator):
         xgboost, parameters = import_extra("xgboost", "xgboost"), self.get_params()
         rounds, seed = parameters.pop("n_estimators"), parameters.pop("random_state")
         rows = xgboost.QuantileDMatrix(X, y - self.offset_, weight=weights, max_bin=self.max_bin, nthread=1)
-        seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
+        seed = seed if isinstance(seed, int) else self._drawn_seed()
         booster = xgboost.train(parameters | {"seed": seed, "nthread": 1, "base_score": 0.0}, rows, rounds)
         grown = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         self.trees_ = _as_arrays(grown)
         return self
 
     def predict(self, X: Floats) -> Floats:
-        check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
+        X = self._to_predict(X)
         return summed_on_threads(self.trees_, X) + self.offset_
 
     def pruned(self, n_estimators: int) -> Self:

@@ -9,9 +9,8 @@ from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.errors import InputError, require_choice
 from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
-from undermap.learners import LEARNERS, Regressor, regressor_class
-from undermap.learners.kriging.expansion import Evaluation
-from undermap.learners.kriging.process import Process, ProcessFit, fit_process
+from undermap.learners import LEARNERS
+from undermap.learners.protocol import Evaluation, Fitted, LearnerFit
 from undermap.learners.target import TRANSFORMS, TargetScale
 from undermap.properties.presets import Preset
 
@@ -75,27 +74,22 @@ class Training:
 @dataclass(frozen=True)
 class Estimator:
     target: TargetScale
-    learner: Process | Regressor
+    learner: Fitted
 
     def evaluate(self, places: Sites) -> Evaluation:
         """On the learner's scale."""
-        if isinstance(self.learner, Process):
-            found = self.learner.evaluate(places)
-        else:
-            found = Evaluation(np.asarray(self.learner.predict(places.features), dtype=np.float64))
+        found = self.learner.evaluate(places)
         return found._replace(mean=found.mean * self.target.learner_share(places))
 
 
 class EstimatorFit(NamedTuple):
     estimator: Estimator
     outliers: Flags
-    process_fit: ProcessFit | None
+    learner_fit: LearnerFit
 
     def predict(self, places: Sites) -> tuple[Floats, Floats | None]:
         """On the learner's scale, at a few places: the mean, and the learner's own variance if it has one."""
-        if self.process_fit is None:
-            return self.estimator.evaluate(places).mean, None
-        mean, variance = self.process_fit.predict(places)
+        mean, variance = self.learner_fit.predict(places)
         return mean * self.estimator.target.learner_share(places), variance
 
 
@@ -106,14 +100,8 @@ def fit_estimator(training: Training, method: Method) -> EstimatorFit:
     sites = training.sites
     target = TargetScale.fit(training.y, sites, method.transform, from_surface=method.from_surface)
     y, errors = training.on_scale(target)
-    if method.learner == "kriging":
-        fit = fit_process(sites, y, errors=errors, seed=method.seed)
-        return EstimatorFit(Estimator(target, fit.process), fit.outliers[copy_of], fit)
-    # Half of the variance is taken to be error that no measurement escapes.
-    weights = None if errors is None else 1 / (1 + 2 * errors**2)
-    regressor = regressor_class(method.learner)(random_state=method.seed, **method.parameters)
-    regressor.fit(sites.features, y, sample_weight=weights)
-    return EstimatorFit(Estimator(target, regressor), np.zeros(len(copy_of), dtype=bool), None)
+    fit = LEARNERS[method.learner].fit(sites, y, errors, method.seed, method.parameters)
+    return EstimatorFit(Estimator(target, fit.fitted), fit.outliers[copy_of], fit)
 
 
 def distinct_rows(training: Training) -> tuple[Ints, Ints]:

@@ -1,27 +1,36 @@
 """Linear regression, with a ridge penalty unless it is turned off."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from undermap.core.arrays import Floats
+from undermap.learners.regressor import Regressor
 
 _PENALTIES = np.logspace(-1, 5, 19)
 
 
-class Linear(RegressorMixin, BaseEstimator):
+@dataclass(repr=False, eq=False)
+class Linear(Regressor):
     """A weighted sum of the predictors, which should be standardised.
 
-    ``alpha`` is the ridge penalty. None chooses it by leave-one-out error, which keeps the fit sane when there are
-    fewer rows than predictors. Zero gives ordinary least squares. Nothing here is random.
+    Choose it as a baseline, or where a trend has to carry on beyond the samples.
+
+    Parameters
+    ----------
+    alpha
+        The ridge penalty. None chooses it by leave-one-out error, which keeps the fit sane when there are fewer rows
+        than predictors. Zero gives ordinary least squares.
+    random_state
+        Has no effect: nothing here is random.
     """
 
-    def __init__(self, alpha: float | None = None, *, random_state: int = 0) -> None:
-        self.alpha = alpha
-        self.random_state = random_state
+    alpha: float | None = None
+    _: KW_ONLY
+    random_state: int = 0
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
@@ -34,7 +43,6 @@ class Linear(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Floats) -> Floats:
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, ensure_min_samples=0)
+        X = np.ascontiguousarray(self._to_predict(X, "numeric"), dtype=np.float64)
         # Unlike BLAS, einsum gives a row the same sum wherever it stands in a tile.
-        return np.einsum("ij,j->i", np.ascontiguousarray(X, dtype=np.float64), self.coef_) + self.intercept_
+        return np.einsum("ij,j->i", X, self.coef_) + self.intercept_

@@ -8,16 +8,15 @@ from undermap.features.recipe import Recipe
 from undermap.features.sites import Sites
 from undermap.learners import regressor_class
 from undermap.learners.estimator import Estimator, Method, Training
-from undermap.learners.kriging.covariance import Covariance
+from undermap.learners.forest.trees import Trees
+from undermap.learners.kriging.approximate import LocalField
+from undermap.learners.kriging.covariance import Covariance, Metric
 from undermap.learners.kriging.expansion import Expansion
-from undermap.learners.kriging.local import LocalField
-from undermap.learners.kriging.metric import Metric
 from undermap.learners.kriging.process import Process
 from undermap.learners.target import TargetScale
 from undermap.model.model import Model, Quantity, Trust
 from undermap.validation.applicability import Applicability
 from undermap.validation.intervals import Calibration, Spread
-lazy from undermap.learners.forest.trees import Trees
 
 
 class _Part:
@@ -73,15 +72,7 @@ class _Regressor(_Part):
         return regressor
 
 
-# The lambda spares a model of kriging from importing scikit-learn.
-_TREES = _Fields(
-    lambda **arrays: Trees(**arrays),
-    roots="roots",
-    feature="feature",
-    threshold="threshold",
-    left="left",
-    value="value",
-)
+_TREES = _Fields(Trees, roots="roots", feature="feature", threshold="threshold", left="left", value="value")
 _SITES = _Fields(
     Sites,
     features="features",

@@ -13,7 +13,7 @@ from undermap.features.recipe import Recipe
 from undermap.features.sites import Sites
 from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.estimator import Estimator, Method, Training
-from undermap.learners.kriging.feature_sums import nearest_sample
+from undermap.learners.kriging.expansion import nearest_sample
 from undermap.properties.presets import preset_for
 from undermap.validation.applicability import Applicability, DepthSupport
 from undermap.validation.intervals import Calibration, Situation

@@ -3,19 +3,10 @@
 from pathlib import Path
 
 from undermap import __version__
+from undermap.learners import LEARNERS
 from undermap.model.model import Model
 from undermap.report.numbers import amount, distance, number
 
-_LEARNERS = {
-    "kriging": (
-        "a Gaussian process whose covariance is the sum of a squared-exponential term on the embedding, "
-        "three exponential terms on distance{covariates} and noise, tuned by marginal likelihood under weak priors"
-    ),
-    "forest": "a random forest (Breiman, 2001)",
-    "boosted": "gradient-boosted trees (XGBoost; Chen and Guestrin, 2016)",
-    "network": "a neural network with hidden layers of 128, 64 and 32 units",
-    "linear": "linear regression",
-}
 _SCHEMES = {
     "matched": (
         "cross-validation with folds matched to the region by nearest-neighbour distance (kNNDM; Linnenbrink and "
@@ -37,11 +28,7 @@ def methods_paragraph(model: Model) -> str:
     if recipe.year and recipe.source:
         details.append(f"map year {recipe.year}")
     others = [*recipe.covariates, *(["depth"] if model.has_depth else [])]
-    learner = _LEARNERS[method.learner].format(
-        covariates=", a squared-exponential term on the covariates" if others else ""
-    )
-    if getattr(model.estimator.learner, "local", None) is not None:
-        learner += ", and solved with inducing points and a Vecchia approximation"
+    learner = LEARNERS[method.learner].describe(model.estimator.learner, has_covariates=bool(others))
     sentences = [
         f"We modelled {model.quantity.label()} at {metrics['n_samples']:,} samples with undermap {__version__}, "
         f"from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"

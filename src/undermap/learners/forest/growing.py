@@ -1,16 +1,48 @@
-"""Growing regression trees on bootstrap samples."""
+"""Growing regression trees on bootstrap samples, with ranger's rules.
 
-from typing import NamedTuple
+The samples come in batches that depend on neither the number of trees nor that of threads.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from undermap.core.arrays import Array, Floats, Ints
-from undermap.learners.forest.splitting import WIDTH, Node, rank_within, search_histogram, search_pairs
+from undermap.core.arrays import Array, Flags, Floats, Ints
 from undermap.learners.forest.trees import Trees
-from undermap.learners.intrinsics import kernel
+from undermap.learners.intrinsics import LANES, if_at_most, kernel, load_lanes, splat, store_lanes
 
+_DRAWS_PER_BATCH, _MOST_TREES_PER_BATCH = 100_000, 50
 _MOST_PAIRED_ROWS = 96
+_WIDTH = 8
+
+
+class Bags(NamedTuple):
+    draws: Ints  # one row a tree
+    growing_seeds: Array
+    shuffling_seeds: Array
+
+    def left_out(self) -> Flags:
+        absent = np.ones(self.draws.shape, bool)
+        np.put_along_axis(absent, self.draws, False, axis=1)
+        return absent
+
+
+class Batch(NamedTuple):
+    seed: tuple[int, ...]
+    trees: int
+    rows: int
+
+    def bags(self, chances: Floats | None = None) -> Bags:
+        random = np.random.default_rng(self.seed)
+        seeds = random.integers(2**64, size=(2, _MOST_TREES_PER_BATCH), dtype=np.uint64)[:, : self.trees]
+        return Bags(random.choice(self.rows, (self.trees, self.rows), p=chances), *seeds)
+
+
+def batches(trees: int, rows: int, seed: Sequence[int]) -> list[Batch]:
+    size = min(max(_DRAWS_PER_BATCH // rows, 1), _MOST_TREES_PER_BATCH)
+    return [Batch((*seed, first), min(size, trees - first), rows) for first in range(0, trees, size)]
 
 
 class Rules(NamedTuple):
@@ -20,8 +52,8 @@ class Rules(NamedTuple):
     max_depth: int = 2**31
 
 
-class Training(NamedTuple):
-    """Predictors, ranked once for all the trees that will be grown on them."""
+class RankedRows(NamedTuple):
+    """A table whose predictors are ranked once, for all the trees that will be grown on it."""
 
     X: Array
     y: Array
@@ -29,7 +61,7 @@ class Training(NamedTuple):
     levels: Array  # distinct values of each predictor
 
     @classmethod
-    def of(cls, X: Floats, y: Floats) -> Training:
+    def of(cls, X: Floats, y: Floats) -> RankedRows:
         X = np.array(X, dtype=np.float32, order="C")
         ranks = np.empty(X.shape, np.uint32)
         for feature, column in enumerate(X.T):
@@ -54,9 +86,16 @@ class _Workspace(NamedTuple):
     lane_numbers: Array
 
 
-def grow(training: Training, draws: Ints, seeds: Array, rules: Rules) -> tuple[Trees, Floats]:
+class _Node(NamedTuple):
+    weights: Array  # the times that each of its rows was drawn
+    deviations: Array  # weight × difference from the node's mean
+    total: float  # of the weights
+    least: int  # the weight that each child must have
+
+
+def grow(ranked: RankedRows, draws: Ints, seeds: Array, rules: Rules) -> tuple[Trees, Floats]:
     """A tree for each row of ``draws``, and each tree's fall in squared error on each predictor."""
-    (n, k), size = training.X.shape, min(draws.shape[1], len(training.y))
+    (n, k), size = ranked.X.shape, min(draws.shape[1], len(ranked.y))
     work = _Workspace(
         counts=np.zeros(n, np.float32),
         rows=np.empty(size + 1, np.uint32),
@@ -64,17 +103,17 @@ def grow(training: Training, draws: Ints, seeds: Array, rules: Rules) -> tuple[T
         weights=np.empty(size, np.float32),
         deviations=np.empty(size, np.float32),
         spans=np.empty((2 * size, 3), np.int64),
-        features=np.zeros(k + WIDTH, np.uint32),
-        values=np.empty(_MOST_PAIRED_ROWS * WIDTH, np.float32),
-        found=np.empty(2 * WIDTH, np.float32),
-        histogram=np.zeros((training.levels.max(), 2 * WIDTH), np.float32),
+        features=np.zeros(k + _WIDTH, np.uint32),
+        values=np.empty(_MOST_PAIRED_ROWS * _WIDTH, np.float32),
+        found=np.empty(2 * _WIDTH, np.float32),
+        histogram=np.zeros((ranked.levels.max(), 2 * _WIDTH), np.float32),
         sorting=np.empty((3, size + 65), np.int64),
-        local_ranks=np.empty((size, WIDTH), np.uint32),
+        local_ranks=np.empty((size, _WIDTH), np.uint32),
         numbers=np.arange(size, dtype=np.uint32),
-        lane_numbers=np.arange(WIDTH, dtype=np.uint32),
+        lane_numbers=np.arange(_WIDTH, dtype=np.uint32),
     )
     trees, gains = Trees.empty(len(draws), 2 * size * len(draws)), np.zeros((len(draws), k))
-    _grow_trees(training, draws, seeds, rules, work, trees, gains)
+    _grow_trees(ranked, draws, seeds, rules, work, trees, gains)
     return trees.first(len(draws)), gains
 
 
@@ -87,10 +126,10 @@ def random_below(state: np.uint64, limit: int) -> tuple[np.uint64, np.intp]:
 
 @kernel
 def _grow_trees(
-    training: Training, draws: Array, seeds: Array, rules: Rules, work: _Workspace, trees: Trees, gains: Array
+    ranked: RankedRows, draws: Array, seeds: Array, rules: Rules, work: _Workspace, trees: Trees, gains: Array
 ) -> None:
     """Nodes are split breadth first, so a limit on depth changes nothing above it."""
-    k, spans, features = training.X.shape[1], work.spans, work.features
+    k, spans, features = ranked.X.shape[1], work.spans, work.features
     trees.roots[0] = 0
     for tree in range(len(draws)):
         root, state = np.intp(trees.roots[tree]), seeds[tree]
@@ -102,7 +141,7 @@ def _grow_trees(
             start, stop, depth, at = spans[node, 0], spans[node, 1], spans[node, 2], root + node
             rows = work.rows[start:stop]
             node += 1
-            total, mean, spread = _describe(training.y, work.counts, rows)
+            total, mean, spread = _describe(ranked.y, work.counts, rows)
             trees.feature[at], trees.threshold[at], trees.left[at], trees.value[at] = 0, np.inf, at, mean
             if total <= rules.min_node_size or spread == 0 or depth >= rules.max_depth:
                 continue
@@ -110,14 +149,14 @@ def _grow_trees(
             scale = 1 / spread
             for i in range(len(rows)):
                 work.weights[i] = work.counts[rows[i]]
-                work.deviations[i] = work.counts[rows[i]] * (training.y[rows[i]] - mean) * scale
+                work.deviations[i] = work.counts[rows[i]] * (ranked.y[rows[i]] - mean) * scale
             for i in range(rules.max_features):
                 state, step = random_below(state, k - i)
                 features[i], features[i + step] = features[i + step], features[i]
-            gain, chosen, cut = _best_cut(training, rows, total, rules, work)
+            gain, chosen, cut = _best_cut(ranked, rows, total, rules, work)
             if gain < 0:
                 continue
-            size, trees.threshold[at] = _partition(training.X, rows, chosen, cut, work.spare_rows)
+            size, trees.threshold[at] = _partition(ranked.X, rows, chosen, cut, work.spare_rows)
             trees.feature[at], trees.left[at] = chosen, root + count
             gains[tree, chosen] += gain * total * spread * spread
             spans[count, 0], spans[count, 1], spans[count, 2] = start, start + size, depth + 1
@@ -150,33 +189,33 @@ def _describe(y: Array, counts: Array, rows: Array) -> tuple[float, float, float
 
 
 @njit(inline="always")
-def _best_cut(training: Training, rows: Array, total: float, rules: Rules, work: _Workspace) -> tuple:
+def _best_cut(ranked: RankedRows, rows: Array, total: float, rules: Rules, work: _Workspace) -> tuple:
     """The gain, the predictor, and its greatest value on the left."""
-    size, found, node = len(rows), work.found, Node(work.weights, work.deviations, total, rules.min_samples_leaf)
+    size, found, node = len(rows), work.found, _Node(work.weights, work.deviations, total, rules.min_samples_leaf)
     best, chosen, cut = np.float32(-1), np.uint32(0), np.float32(0)
-    for first in range(0, rules.max_features, WIDTH):
+    for first in range(0, rules.max_features, _WIDTH):
         features, levels = work.features[first:], 0
-        for lane in range(WIDTH):
-            levels = max(levels, training.levels[features[lane]])
-        ranks, rank_rows, columns = training.ranks, rows, features
+        for lane in range(_WIDTH):
+            levels = max(levels, ranked.levels[features[lane]])
+        ranks, rank_rows, columns = ranked.ranks, rows, features
         paired = size <= _MOST_PAIRED_ROWS and size * size <= 3 * levels + 8 * size
         if paired:
-            search_pairs(training.X, rows, features, node, work.values, found)
+            _search_pairs(ranked.X, rows, features, node, work.values, found)
         else:
             if levels > 24 * size:
-                rank_within(ranks, rows, features, levels, work.sorting, work.local_ranks)
+                _rank_within(ranks, rows, features, levels, work.sorting, work.local_ranks)
                 ranks, rank_rows, columns, levels = work.local_ranks, work.numbers[:size], work.lane_numbers, size
-            search_histogram(ranks, rank_rows, columns, node, work.histogram[:levels], found)
+            _search_histogram(ranks, rank_rows, columns, node, work.histogram[:levels], found)
         winner = 0
-        for lane in range(1, min(WIDTH, rules.max_features - first)):
+        for lane in range(1, min(_WIDTH, rules.max_features - first)):
             winner = lane if found[lane] > found[winner] else winner
         if found[winner] > best:
-            best, chosen, cut = found[winner], features[winner], found[WIDTH + winner]
+            best, chosen, cut = found[winner], features[winner], found[_WIDTH + winner]
             if not paired:
                 i = 0
                 while ranks[rank_rows[i], columns[winner]] != cut:
                     i += 1
-                cut = training.X[rows[i], chosen]
+                cut = ranked.X[rows[i], chosen]
     return best, chosen, cut
 
 
@@ -194,3 +233,82 @@ def _partition(X: Array, rows: Array, feature: int, cut: float, spare: Array) ->
         above = value if value < above else above
     middle = np.float32(0.5 * cut + 0.5 * above)
     return np.intp(left), middle if middle < above else cut
+
+
+# The searches find the best cut of a node on each of eight predictors, and both try every cut. A cut lowers the squared
+# error in proportion to (sum of deviations on the left)² / (weight on the left × on the right). A search leaves that
+# gain in ``found[lane]``, or -1 if no cut is allowed, and its cut in ``found[_WIDTH + lane]``.
+@njit(inline="always")
+def _keep_better(best: Any, best_cut: Any, cut: Any, weight: Any, deviation: Any, node: _Node) -> Any:
+    rest, least = splat(node.total) - weight, splat(node.least)
+    gain = if_at_most(least, if_at_most(weight, rest, weight, rest), deviation * deviation / (weight * rest), best)
+    return if_at_most(gain, best, best, gain), if_at_most(gain, best, best_cut, cut)
+
+
+@kernel
+def _search_pairs(X: Array, rows: Array, features: Array, node: _Node, values: Array, found: Array) -> None:
+    """For a small node, comparing every row with every other is cheaper than any sorting. The cut is a value."""
+    for i in range(len(rows)):
+        for lane in range(_WIDTH):
+            values[i * _WIDTH + lane] = X[rows[i], features[lane]]
+    for lane in range(0, _WIDTH, LANES):
+        best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
+        for i in range(len(rows)):
+            cut, weight, deviation = load_lanes(values, i * _WIDTH + lane), zero, zero
+            for j in range(len(rows)):
+                value = load_lanes(values, j * _WIDTH + lane)
+                weight = if_at_most(value, cut, weight + splat(node.weights[j]), weight)
+                deviation = if_at_most(value, cut, deviation + splat(node.deviations[j]), deviation)
+            best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
+        store_lanes(found, lane, best)
+        store_lanes(found, _WIDTH + lane, best_cut)
+
+
+@kernel
+def _search_histogram(ranks: Array, rows: Array, features: Array, node: _Node, histogram: Array, found: Array) -> None:
+    """``histogram`` has a row for each rank, and is zero before and after. The cut is a rank."""
+    for i in range(len(rows)):
+        row, row_weight, row_deviation = rows[i], node.weights[i], node.deviations[i]
+        for lane in range(_WIDTH):
+            rank = ranks[row, features[lane]]
+            histogram[rank, lane] += row_weight
+            histogram[rank, _WIDTH + lane] += row_deviation
+    for lane in range(0, _WIDTH, LANES):
+        best, best_cut, zero = splat(-1.0), splat(0.0), splat(0.0)
+        cut, weight, deviation = zero, zero, zero
+        for level in range(len(histogram)):
+            start = 2 * _WIDTH * level + lane
+            weight, deviation = weight + load_lanes(histogram, start), deviation + load_lanes(histogram, start + _WIDTH)
+            store_lanes(histogram, start, zero)
+            store_lanes(histogram, start + _WIDTH, zero)
+            best, best_cut = _keep_better(best, best_cut, cut, weight, deviation, node)
+            cut = cut + splat(1.0)
+        store_lanes(found, lane, best)
+        store_lanes(found, _WIDTH + lane, best_cut)
+
+
+@kernel
+def _rank_within(ranks: Array, rows: Array, features: Array, levels: int, sorting: Array, local: Array) -> None:
+    """Renumber the ranks from 0 within the node, by a radix sort, so that its histogram is no longer than itself."""
+    size, source, target, starts = len(rows), sorting[0], sorting[1], sorting[2]
+    for lane in range(_WIDTH):
+        for i in range(size):
+            source[i] = np.int64(ranks[rows[i], features[lane]]) << 32 | i
+        shift = 32
+        while levels >> (shift - 32):
+            for digit in range(65):
+                starts[digit] = 0
+            for i in range(size):
+                starts[(source[i] >> shift & 63) + 1] += 1
+            for digit in range(64):
+                starts[digit + 1] += starts[digit]
+            for i in range(size):
+                digit = source[i] >> shift & 63
+                target[starts[digit]] = source[i]
+                starts[digit] += 1
+            source, target, shift = target, source, shift + 6
+        rank, previous = -1, -1
+        for i in range(size):
+            rank += source[i] >> 32 != previous
+            previous = source[i] >> 32
+            local[source[i] & 0xFFFFFFFF, lane] = rank

@@ -7,9 +7,10 @@ processor then overlaps many walks, where a single one would wait on each load a
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from undermap.core.arrays import Array, Flags, Floats, Ints
-from undermap.learners.forest.growing import Training, random_below
+from undermap.learners.forest.growing import RankedRows, random_below
 from undermap.learners.forest.trees import Trees
 from undermap.learners.intrinsics import kernel
 
@@ -24,7 +25,7 @@ class Permuted(NamedTuple):
     predictions: Floats  # for each row, from the trees that score it
 
 
-def permute(trees: Trees, data: Training, rows: Ints, scored: Flags, units: Ints, seeds: Array) -> Permuted:
+def permute(trees: Trees, data: RankedRows, rows: Ints, scored: Flags, units: Ints, seeds: Array) -> Permuted:
     """Shuffle each unit of predictors among the ``rows`` that each tree scores (``scored[tree]``).
 
     ``units`` numbers the predictors; those with one number are shuffled together.
@@ -38,6 +39,12 @@ def permute(trees: Trees, data: Training, rows: Ints, scored: Flags, units: Ints
     return result
 
 
+@njit(inline="always")
+def _squared(value: float) -> float:
+    """Numba compiles ``**`` once a process, so kriging, if compiled later, would take this module's rounding."""
+    return value * value
+
+
 @kernel
 def _permute(
     trees: Trees, X: Array, y: Array, rows: Array, scored: Array, units: Array, seeds: Array, work: tuple, out: Permuted
@@ -47,7 +54,7 @@ def _permute(
     So each row goes down once, noting such detours, and only they are walked again. A tree's shuffles are rotations
     of one random order, each of which is itself a uniformly random order.
     """
-    shuffled, shifts, walks, detours, turned, errors = work
+    shuffled, shifts, walks, detours, _, errors = work
     places, own, donors, leaves = shuffled[0], shuffled[1], shuffled[2], walks[2]
     for tree in range(len(seeds)):
         size, state = 0, seeds[tree]
@@ -62,12 +69,10 @@ def _permute(
             state, shifts[unit] = random_below(state, size)
         for start in range(0, size, _BLOCK):
             block = own[start : min(start + _BLOCK, size)]
-            count = _find_detours(
-                trees, trees.roots[tree], X, block, donors[start:], units, shifts, walks, turned, detours
-            )
+            count = _find_detours(trees, trees.roots[tree], X, block, donors[start:], units, work)
             for i in range(len(block)):
                 out.predictions[places[start + i]] += trees.value[leaves[i]]
-                errors[i] = (trees.value[leaves[i]] - y[block[i]]) ** 2
+                errors[i] = _squared(trees.value[leaves[i]] - y[block[i]])
             while count:
                 kept = np.uint64(0)
                 for j in range(count):
@@ -78,25 +83,15 @@ def _permute(
                         source = np.uint32(row ^ (row ^ donor) * np.uint32(units[feature] == unit))
                         node = np.uint32(trees.left[node] + np.uint32(X[source, feature] > trees.threshold[node]))
                     arrived = trees.left[node] == node
-                    out.rise[unit] += ((trees.value[node] - y[row]) ** 2 - errors[slot]) * (arrived * (1 / size))
+                    out.rise[unit] += (_squared(trees.value[node] - y[row]) - errors[slot]) * (arrived * (1 / size))
                     detours[kept, 0], detours[kept, 1], detours[kept, 2], detours[kept, 3] = slot, unit, donor, node
                     kept += np.uint64(not arrived)
                 count = np.intp(kept)
 
 
 @kernel
-def _find_detours(
-    trees: Trees,
-    root: int,
-    X: Array,
-    block: Array,
-    donors: Array,
-    units: Array,
-    shifts: Array,
-    walks: Array,
-    turned: Array,
-    detours: Array,
-) -> np.intp:
+def _find_detours(trees: Trees, root: int, X: Array, block: Array, donors: Array, units: Array, work: tuple) -> np.intp:
+    _, shifts, walks, detours, turned, _ = work
     waiting, nodes, leaves = walks[0], walks[1], walks[2]
     count, found = np.intp(len(block)), np.uint64(0)
     for i in range(count):

@@ -1,4 +1,4 @@
-"""Exact kriging: one factorisation of the samples' covariance."""
+"""Exact kriging: one factorisation of the samples' covariance, and the rows too wild to be allowed to steer it."""
 
 import numpy as np
 
@@ -6,9 +6,10 @@ from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
 from undermap.learners.intrinsics import cholesky, invert_triangle
 from undermap.learners.kriging.covariance import Covariance
-from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
 
 _STRIP = 512
+DEVIATIONS = 6.0
+MOST_OUTLIERS = 0.02
 
 
 class Conditioned:
@@ -55,3 +56,12 @@ class Conditioned:
             precisions -= column**2 / column[worst]
             removed = np.vstack([removed, column / np.sqrt(column[worst])])
             outliers[worst] = True
+
+
+def outlier_limit(residuals: Floats) -> float:
+    """Six deviations of standardised leave-one-out residuals.
+
+    A gross error inflates the fitted noise until it looks ordinary, so the deviation leaves out the largest few.
+    """
+    squares = np.sort(residuals**2)
+    return DEVIATIONS * float(np.sqrt(squares[: -max(len(squares) // 200, 1)].mean()))

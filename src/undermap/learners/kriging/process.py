@@ -6,14 +6,12 @@ import numpy as np
 
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
-from undermap.learners.kriging import approximate
-from undermap.learners.kriging.covariance import enough_precision
-from undermap.learners.kriging.exact import Conditioned
-from undermap.learners.kriging.expansion import Evaluation, Expansion
-from undermap.learners.kriging.local import LocalField
-from undermap.learners.kriging.metric import Metric, candidate_metrics
-from undermap.learners.kriging.outliers import outlier_limit
+from undermap.learners.kriging.approximate import LocalField, solve_approximately
+from undermap.learners.kriging.covariance import Metric, candidate_metrics, enough_precision
+from undermap.learners.kriging.exact import Conditioned, outlier_limit
+from undermap.learners.kriging.expansion import Expansion
 from undermap.learners.kriging.tuning import tune, tuning_rows
+from undermap.learners.protocol import Evaluation
 
 EXACT_ROWS = 6000
 _RETUNINGS = 3
@@ -81,7 +79,7 @@ def fit_process(
         suspects[rows[gross]], rows = True, rows[~gross]
     sites = metric.place(sites)
     if len(y) > exact_rows:
-        expansion, local, outliers = approximate.solve(covariance, sites, standard, known_noise, suspects, rng)
+        expansion, local, outliers = solve_approximately(covariance, sites, standard, known_noise, suspects, rng)
         return ProcessFit(Process(centre, scale, metric, expansion, local), outliers, None)
     conditioned = Conditioned(
         covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance, len(y))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Floats, Ints
-from undermap.core.errors import InputError, import_extra, require_choice
+from undermap.core.errors import InputError, require_choice
 from undermap.core.options import as_list
 from undermap.core.progress import notice
 from undermap.learners import LEARNERS
@@ -39,9 +39,8 @@ def learners_of(given: Any) -> list[str]:
     names = list(dict.fromkeys(_OTHER_NAMES.get(str(name).lower(), str(name).lower()) for name in as_list(given)))
     for name in names:
         require_choice("--learner", name, LEARNERS)
-    for name, module, extra in (("boosted", "xgboost", "xgboost"), ("network", "jax", "network")):
-        if name in names:
-            import_extra(module, extra)
+    for name in names:
+        LEARNERS[name].require_extra()
     if not names and find_spec("xgboost") is None:
         notice('Boosted trees are left out, as XGBoost is missing. Install undermap as ".[xgboost]" to add it.')
         return ["kriging", "forest", "linear"]
@@ -58,7 +57,9 @@ def schemes_of(given: Any, *, has_groups: bool) -> list[str]:
 
 
 def pairings_of(sets: list[FeatureSet], learners: list[str]) -> list[Pairing]:
-    pairings = [Pairing(*pair) for pair in product(sets, learners) if pair[1] == "kriging" or not pair[0].is_empty]
+    pairings = [
+        Pairing(*pair) for pair in product(sets, learners) if LEARNERS[pair[1]].uses_position or not pair[0].is_empty
+    ]
     if not pairings:
         raise InputError("Only kriging can learn from position alone. Add it to --learner, or change --features.")
     return pairings

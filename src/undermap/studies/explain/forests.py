@@ -9,10 +9,9 @@ import numpy as np
 
 from undermap.core.arrays import Floats, Ints
 from undermap.core.running import in_parallel
-from undermap.learners.forest.bagging import Batch, batches
-from undermap.learners.forest.growing import Rules, Training, grow
+from undermap.learners.forest.growing import Batch, RankedRows, Rules, batches, grow
 from undermap.learners.forest.permuting import permute
-from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.trees import summed_predictions
 from undermap.validation.scores import scores
 
 SCORES = ("rmse", "mae", "r2", "nrmse")
@@ -26,7 +25,7 @@ class Outcome(NamedTuple):
 
 
 def run_forest(
-    data: Training,
+    data: RankedRows,
     training: Ints,
     trees: int,
     seed: Sequence[int],

@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from undermap.core.arrays import Floats, Ints
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
-from undermap.learners.forest.growing import Training
+from undermap.learners.forest.growing import RankedRows
 from undermap.studies.explain.forests import SCORES, Outcome, four_scores, run_forest
 from undermap.studies.explain.groups import POOLED, Data, Group, stacked, varies
 from undermap.studies.explain.rankings import TOP, agreement, ranks
@@ -56,7 +56,7 @@ def forest_tables(
     rows = thinned(group.rows, settings.seed)
     if len(rows) < len(group.rows):
         notes.append(f"The forests for {group} use {len(rows):,} of {len(group.rows):,} rows, drawn at random.")
-    training, groupings = Training.of(data.X[rows], data.y[rows]), [np.arange(len(clusters)), clusters]
+    training, groupings = RankedRows.of(data.X[rows], data.y[rows]), [np.arange(len(clusters)), clusters]
     single = run_forest(training, np.arange(len(rows)), settings.trees, [settings.seed, _SINGLE], groupings=groupings)
     importance, replicates = _bootstrap(training, settings, f"Bootstraps for {group}")
     scores = [
@@ -93,7 +93,7 @@ def forest_tables(
     return tables
 
 
-def _bootstrap(training: Training, settings: Settings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _bootstrap(training: RankedRows, settings: Settings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     n, k = training.X.shape
 
     def replicate(number: int) -> tuple[Floats, dict[str, float]]:
@@ -118,7 +118,7 @@ def _bootstrap(training: Training, settings: Settings, label: str) -> tuple[pd.D
 
 
 def _spatial(
-    training: Training, folds: Ints, groupings: list[Ints], settings: Settings
+    training: RankedRows, folds: Ints, groupings: list[Ints], settings: Settings
 ) -> tuple[Floats, list[pd.DataFrame]]:
     """Held-out predictions, and for each grouping the importance with its standard error over the folds."""
 

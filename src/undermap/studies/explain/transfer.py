@@ -8,7 +8,7 @@ from undermap.core.running import in_parallel
 from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
 from undermap.learners.estimator import EstimatorFit, Method, Training, fit_estimator
-from undermap.learners.forest.growing import Training as ForestTraining
+from undermap.learners.forest.growing import RankedRows
 from undermap.studies.explain.forests import four_scores, run_forest
 from undermap.studies.explain.groups import FEWEST_ROWS, Data, Group, listed, stacked, varies
 from undermap.studies.explain.importance import Settings, thinned
@@ -55,7 +55,7 @@ def _leave_out(data: Data, foreign: Ints, local: Ints, settings: Settings) -> di
     rows = np.concatenate([foreign, local])
     training, held_out = np.split(np.arange(len(rows)), [len(foreign)])
     outcome = run_forest(
-        ForestTraining.of(data.X[rows], data.y[rows]), training, settings.trees, [settings.seed], held_out=held_out
+        RankedRows.of(data.X[rows], data.y[rows]), training, settings.trees, [settings.seed], held_out=held_out
     )
     return {"n_training": len(foreign), **four_scores(data.y[local], outcome.held_out)}
 

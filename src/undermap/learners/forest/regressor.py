@@ -2,65 +2,60 @@
 
 import math
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from undermap.core.arrays import Floats
 from undermap.core.running import in_parallel
-from undermap.learners.forest.bagging import Batch, batches
-from undermap.learners.forest.growing import Rules, Training, grow
-from undermap.learners.forest.predicting import summed_on_threads
-from undermap.learners.forest.trees import Trees
-from undermap.learners.weights import checked_weights
+from undermap.learners.forest.growing import Batch, RankedRows, Rules, batches, grow
+from undermap.learners.forest.trees import Trees, summed_on_threads
+from undermap.learners.regressor import Regressor, checked_weights
 
 
-class Forest(RegressorMixin, BaseEstimator):
+@dataclass(repr=False, eq=False)
+class Forest(Regressor):
     """Breiman's random forest, with the defaults and stopping rules of the R package ranger.
+
+    Choose it to match a study that used ranger, or for thresholds and interactions among the predictors. It never
+    predicts outside the range of the target. Predictors are compared as float32, and ``sample_weight`` sets each row's
+    chance of being drawn. Sizes count a row as often as it was drawn, where scikit-learn counts it once.
 
     Parameters
     ----------
-    n_estimators : the number of trees. A smaller forest with the same seed is the start of a larger one.
-    max_features : the predictors tried at each node: a count, a fraction, "sqrt", or None for all.
-    max_depth : the most splits between root and leaf.
-    min_samples_leaf : the fewest bootstrap draws in a leaf.
-    min_node_size : a node with this many draws or fewer is not split.
-
-    Sizes count a row as often as it was drawn, where scikit-learn counts it once. ``sample_weight`` sets each row's
-    chance of being drawn. Predictors are compared as float32.
+    n_estimators
+        The number of trees. A smaller forest with the same seed is the start of a larger one.
+    max_features
+        The predictors tried at each node: a count, a fraction, "sqrt", or None for all.
+    max_depth
+        The most splits between root and leaf.
+    min_samples_leaf, min_node_size
+        The fewest bootstrap draws in a leaf, and the most in a node that is too small to split.
+    random_state
+        Seeds the draws of rows and predictors.
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 500,
-        *,
-        max_features: int | float | str | None = "sqrt",
-        max_depth: int | None = None,
-        min_samples_leaf: int = 1,
-        min_node_size: int = 5,
-        random_state: int = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_features = max_features
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.min_node_size = min_node_size
-        self.random_state = random_state
+    n_estimators: int = 500
+    _: KW_ONLY
+    max_features: int | float | str | None = "sqrt"
+    max_depth: int | None = None
+    min_samples_leaf: int = 1
+    min_node_size: int = 5
+    random_state: int = 0
 
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
         rules, weights = self._rules(), checked_weights(sample_weight, len(y))
         X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
         chances = weights / weights.sum() if np.ptp(weights) else None
-        training, seed = Training.of(X, y), check_random_state(self.random_state).randint(2**31 - 1)
+        ranked, seed = RankedRows.of(X, y), self._drawn_seed()
 
         def grow_batch(batch: Batch) -> tuple[Trees, Floats]:
             bags = batch.bags(chances)
-            return grow(training, bags.draws, bags.growing_seeds, rules)
+            return grow(ranked, bags.draws, bags.growing_seeds, rules)
 
         parts, gains = zip(*in_parallel(grow_batch, batches(self.n_estimators, len(y), [seed])), strict=True)
         self.trees_ = Trees.joined(parts)
@@ -69,8 +64,7 @@ class Forest(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Floats) -> Floats:
-        check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False, ensure_min_samples=0)
+        X = self._to_predict(X)
         return summed_on_threads(self.trees_, X) / self.trees_.size
 
     def pruned(self, n_estimators: int, max_depth: int | None = None) -> Self:

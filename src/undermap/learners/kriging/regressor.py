@@ -1,5 +1,6 @@
 """Kriging as a scikit-learn regressor."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,16 +13,27 @@ from undermap.geo.globe import to_xyz
 from undermap.learners.kriging.process import EXACT_ROWS, fit_process
 
 
+@dataclass(repr=False, eq=False)
 class Kriging(RegressorMixin, BaseEstimator):
-    """Kriging on embeddings.
+    """Kriging on embeddings: a Gaussian process over them, ground distance and covariates.
 
-    The columns of ``X`` are ``n_embedding`` embedding dimensions (default: all but the last two), any covariates,
-    and last of all longitude and latitude. Beyond ``exact_rows`` rows an approximation is used. After fitting,
-    ``outliers_`` marks the rows that were not allowed to steer the fit.
+    Choose it first where samples have positions: it tunes itself, and no other learner here uses nearness on the
+    ground. The columns of ``X`` are the embedding's dimensions, any covariates, and last of all longitude and latitude.
+    After fitting, ``outliers_`` marks the rows that were not allowed to steer the fit.
+
+    Parameters
+    ----------
+    n_embedding
+        The number of the embedding's dimensions. None is all the columns but the last two.
+    exact_rows
+        Beyond this many rows, inducing points and Vecchia's approximation are used.
+    random_state
+        Seeds the approximation, and the choice of rows to tune on.
     """
 
-    def __init__(self, n_embedding: int | None = None, exact_rows: int = EXACT_ROWS, random_state: int = 0) -> None:
-        self.n_embedding, self.exact_rows, self.random_state = n_embedding, exact_rows, random_state
+    n_embedding: int | None = None
+    exact_rows: int = EXACT_ROWS
+    random_state: int = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64, ensure_min_features=2, ensure_min_samples=3)
