@@ -2,7 +2,7 @@
 
 Each row is a task run as it is, and in another process with that one piece of learners/intrinsics.py on its plain path.
 The two take turns, and the least of 15 times counts: processor time on one thread, or wall time for the two threads.
-The rows are 1,060 of modelled soil carbon, and the pixels 10,000 real ones in raster order.
+Unless stated, models learn from 1,060 rows of modelled soil carbon, and predict 10,000 real pixels in raster order.
 """
 
 import os
@@ -29,7 +29,7 @@ PIECES = {
     "kernel": "No reference counts: growing 200 trees",
     "bits_above": "`bits_above`: 200 trees at the pixels",
     "multiply_block": "`multiply_block`: kriging at the pixels",
-    "lapack": "LAPACK without the GIL: four kriging fits on two threads",
+    "lapack": "LAPACK without the GIL: two kriging fits of 3,000 rows on two threads",
 }
 
 
@@ -71,7 +71,7 @@ def _make_plain(piece):
 
 
 def _task(piece):
-    table = pd.read_csv(DATA / "embeddings" / "conus_points_modelled_soil.csv")[:1060]
+    table = pd.read_csv(DATA / "embeddings" / "conus_points_modelled_soil.csv")[: 3000 if piece == "lapack" else 1060]
     X, y = table[[*EMBEDDING.bands, "lon", "lat"]].to_numpy(), table["soc"].to_numpy()
     with rasterio.open(DATA / "embeddings" / "wisconsin_10m_float32.tif") as raster:
         pixels = raster.read().reshape(raster.count, -1).T
@@ -82,7 +82,7 @@ def _task(piece):
         offsets = 1e-4 * np.indices((100, 100)).reshape(2, -1).T
         return partial(undermap.Kriging().fit(X, y).predict, np.hstack([pixels, X[0, -2:] + offsets]))
     if piece == "lapack":
-        return lambda: list(in_parallel(lambda _: undermap.Kriging().fit(X, y), range(4), threads=2))
+        return lambda: list(in_parallel(lambda _: undermap.Kriging().fit(X, y), range(2), threads=2))
     return partial(undermap.Forest(200).fit, X[:, :-2], y)
 
 

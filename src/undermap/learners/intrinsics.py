@@ -27,11 +27,11 @@ try:
 except ImportError:
     HAS_INTRINSICS = False
 
-# The float32 numbers in a value of ``splat``, ``load`` or ``if_at_most``. On the plain path it is an ordinary number.
+# The float32 numbers in a value of ``splat`` or ``load_lanes``. On the plain path it is an ordinary number.
 LANES = 8 if HAS_INTRINSICS else 1
 BITS = 64
 BLOCK_SAMPLES, BLOCK_PLACES = 6, 64
-PLAIN_PATHS: dict[str, Any] = {}
+PLAIN_PATHS: dict[str, Any] = {}  # by name, for the benchmark
 _ARRAY = "any contiguous array"
 
 

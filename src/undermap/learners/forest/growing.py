@@ -15,6 +15,7 @@ from undermap.learners.intrinsics import LANES, if_at_most, kernel, load_lanes, 
 
 _DRAWS_PER_BATCH, _MOST_TREES_PER_BATCH = 100_000, 50
 _MOST_PAIRED_ROWS = 96
+# Predictors are searched in groups of this many: all at once, or one by one where a lane is a plain number.
 _WIDTH = 8
 
 
