@@ -169,7 +169,7 @@ def _projection(region: Region) -> str:
     lon = wrap_longitude(lon, lon[0])
     west, south, east, north = region.bounds(region.equal_area_crs)
     if np.ptp(lon) <= 6 and np.abs(lat).max() < 84:
-        return utm_crs(lon.mean(), lat.mean())
+        return utm_crs(float(lon.mean()), float(lat.mean()))
     if max(east - west, north - south) > 2 * EARTH_RADIUS:
         return "EPSG:6933"
     lon = wrap_longitude(lon)

@@ -13,7 +13,7 @@ from undermap.features.recipe import Recipe
 from undermap.features.sites import Sites
 from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.estimator import Estimator, Method, Training
-from undermap.learners.kriging.feature_sums import nearest_sample
+from undermap.learners.kriging.expansion import nearest_sample
 from undermap.validation.applicability import DepthSupport
 from undermap.validation.assessment import Assessment
 from undermap.validation.intervals import ErrorPredictors

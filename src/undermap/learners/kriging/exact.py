@@ -1,14 +1,15 @@
-"""Exact kriging: one factorisation of the samples' covariance."""
+"""Exact kriging: one factorisation of the samples' covariance, and the rows too wild to be allowed to steer it."""
 
 import numpy as np
 
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
-from undermap.learners.kriging import lapack
+from undermap.learners.intrinsics import cholesky, invert_triangle
 from undermap.learners.kriging.covariance import Covariance
-from undermap.learners.kriging.outliers import MOST_OUTLIERS, outlier_limit
 
 _STRIP = 512
+DEVIATIONS = 6.0
+MOST_OUTLIERS = 0.02
 
 
 class Conditioned:
@@ -20,7 +21,7 @@ class Conditioned:
         self.covariance, self.sites = covariance, sites
         matrix = covariance.between(sites, sites, lower_only=True, dtype=dtype)
         matrix[np.diag_indices(len(sites))] += covariance.noise + known_noise
-        self.whitener = lapack.invert_triangle(lapack.cholesky(matrix))
+        self.whitener = invert_triangle(cholesky(matrix))
 
     def explained(self, places: Sites) -> Floats:
         """One row a place. The product of two rows is the part of their covariance that the samples remove."""
@@ -55,3 +56,12 @@ class Conditioned:
             precisions -= column**2 / column[worst]
             removed = np.vstack([removed, column / np.sqrt(column[worst])])
             outliers[worst] = True
+
+
+def outlier_limit(residuals: Floats) -> float:
+    """Six deviations of standardised leave-one-out residuals.
+
+    A gross error inflates the fitted noise until it looks ordinary, so the deviation leaves out the largest few.
+    """
+    squares = np.sort(residuals**2)
+    return DEVIATIONS * float(np.sqrt(squares[: -max(len(squares) // 200, 1)].mean()))

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from undermap.core.arrays import Floats, State
 from undermap.core.embedding import EMBEDDING
-from undermap.core.errors import InputError, import_extra
+from undermap.core.errors import InputError
 from undermap.core.numbers import distance, number
 from undermap.core.outputs import claim_outputs, files_in, staged
 from undermap.features.selection import read_inputs
 from undermap.geo.grid import Grid
+from undermap.learners import LEARNERS
 from undermap.mapping.geotiff import MapFile, write_array
 from undermap.model.fitting import training_of
 from undermap.options import CompareOptions
@@ -71,7 +72,7 @@ def run_temperature_paper(options: CompareOptions, preset: Property) -> Temperat
     if fixed := options.first_given(*_NOT_IN_THE_PAPER):
         raise InputError(f"The paper's protocol fixes its inputs, learner, split and outputs. Leave out --{fixed}.")
     claim_outputs(files_in(options.out, [*(f"{table}.csv" for table in _TABLES), "report.html", *MAP_NAMES]), options)
-    import_extra("optax", "network")
+    LEARNERS["network"].require_extra()
     inputs = read_inputs(options, preset)
     if inputs.samples.depth is None:
         raise InputError(f"The protocol needs the depth of each reading in {inputs.samples.name}. Add --depth COL.")

@@ -13,6 +13,7 @@ from undermap.core.outputs import claim_outputs, files_in, staged
 from undermap.features.predictors import Predictors
 from undermap.features.selection import read_inputs, require_enough
 from undermap.geo.region import Polygons, Region
+from undermap.learners import LEARNERS
 from undermap.mapping.geotiff import Preview
 from undermap.mapping.plan import map_grid, sketch
 from undermap.mapping.products import Layers
@@ -39,7 +40,7 @@ from undermap.report.figures import observed_against_predicted, samples_in_regio
 from undermap.report.page import COLOURS, Picture, Section, new_axes
 from undermap.report.results import CompareResult
 from undermap.sources.regions import CONUS_BOX
-from undermap.studies.compare.contest import METRICS, REFERENCE, learners_of, schemes_of
+from undermap.studies.compare.contest import METRICS, REFERENCE, schemes_of
 from undermap.studies.compare.study import Comparison, for_the_table
 from undermap.tables.samples import Samples
 from undermap.tables.writing import write_table
@@ -61,7 +62,7 @@ def run_vs30_paper(options: CompareOptions, preset: Property) -> CompareResult:
         raise InputError(f"The paper's protocol leaves no choice of --{fixed}. Leave out either it or --protocol.")
     options = replace(options, year=options.year or YEAR, covariates=options.covariates or SLOPE)
     files = claim_outputs(files_in(options.out, [*COMPARE_FILES, "table1.csv", "candidates.csv", FILE_NAME]), options)
-    learners_of("boosted")
+    LEARNERS["boosted"].require_extra()
     scheme = _spatial_scheme(options.cv, has_groups=options.group is not None)
     inputs = read_inputs(for_the_table(options), preset)
     recipe = inputs.predictors.recipe

@@ -14,10 +14,9 @@ from scipy.stats import rankdata
 from undermap.core.arrays import Floats, Ints
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
-from undermap.learners.forest.bagging import Batch, batches
-from undermap.learners.forest.growing import Rules, Training, grow
+from undermap.learners.forest.growing import Batch, RankedRows, Rules, batches, grow
 from undermap.learners.forest.permuting import permute
-from undermap.learners.forest.predicting import summed_predictions
+from undermap.learners.forest.trees import summed_predictions
 from undermap.studies.explain.groups import POOLED, Group, Observations, stacked, varies
 from undermap.studies.explain.significance import TOP, agreement, ranks, standardised
 from undermap.validation.folds import Fold, block_folds, for_each_fold, in_row_order
@@ -63,7 +62,7 @@ def forest_tables(
     rows = thinned(group.rows, settings.seed)
     if len(rows) < len(group.rows):
         notes.append(f"The forests for {group} use {len(rows):,} of {len(group.rows):,} rows, drawn at random.")
-    training, groupings = Training.of(data.X[rows], data.y[rows]), [np.arange(len(clusters)), clusters]
+    training, groupings = RankedRows.of(data.X[rows], data.y[rows]), [np.arange(len(clusters)), clusters]
     single = run_forest(training, np.arange(len(rows)), settings.trees, [settings.seed, _SINGLE], groupings=groupings)
     importance, replicates = _bootstrap(training, settings, f"Bootstraps for {group}")
     scores = [
@@ -100,7 +99,7 @@ def forest_tables(
     return tables
 
 
-def _bootstrap(training: Training, settings: ForestSettings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _bootstrap(training: RankedRows, settings: ForestSettings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     n, k = training.X.shape
 
     def replicate(number: int) -> tuple[Floats, dict[str, float]]:
@@ -125,7 +124,7 @@ def _bootstrap(training: Training, settings: ForestSettings, label: str) -> tupl
 
 
 def _spatial(
-    training: Training, folds: Ints, groupings: list[Ints], settings: ForestSettings
+    training: RankedRows, folds: Ints, groupings: list[Ints], settings: ForestSettings
 ) -> tuple[Floats, list[pd.DataFrame]]:
     """Held-out predictions, and for each grouping the importance with its standard error over the folds."""
 
@@ -171,7 +170,7 @@ class ForestOutcome(NamedTuple):
 
 
 def run_forest(
-    data: Training,
+    data: RankedRows,
     training: Ints,
     trees: int,
     seed: Sequence[int],

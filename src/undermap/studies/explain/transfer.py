@@ -8,7 +8,7 @@ from undermap.core.running import in_parallel
 from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
 from undermap.learners.estimator import EstimatorFit, Method, Training, fit_estimator
-from undermap.learners.forest.growing import Training as ForestTraining
+from undermap.learners.forest.growing import RankedRows
 from undermap.studies.explain.groups import FEWEST_ROWS, Group, Observations, listed, stacked, varies
 from undermap.studies.explain.importance import ForestSettings, four_scores, run_forest, thinned
 from undermap.studies.explain.significance import standardised
@@ -56,7 +56,7 @@ def _leave_out(data: Observations, foreign: Ints, local: Ints, settings: ForestS
     rows = np.concatenate([foreign, local])
     training, held_out = np.split(np.arange(len(rows)), [len(foreign)])
     outcome = run_forest(
-        ForestTraining.of(data.X[rows], data.y[rows]), training, settings.trees, [settings.seed], held_out=held_out
+        RankedRows.of(data.X[rows], data.y[rows]), training, settings.trees, [settings.seed], held_out=held_out
     )
     return {"n_training": len(foreign), **four_scores(data.y[local], outcome.held_out)}
 

@@ -169,7 +169,7 @@ class _Lattice:
         """UTM, where the archive's cells lie, unless the zone is too wide for it."""
         x, y = shapely.get_coordinates(shape).T
         lon, lat = reproject(x, y, self.crs, WGS84)
-        crs = utm_crs(lon.mean(), lat.mean()) if np.ptp(lon) <= 6 else equal_area_crs(lon, lat)
+        crs = utm_crs(float(lon.mean()), float(lat.mean())) if np.ptp(lon) <= 6 else equal_area_crs(lon, lat)
         return Grid(crs, Affine.scale(self.scale, -self.scale), 1, 1)
 
 
