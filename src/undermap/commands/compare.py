@@ -15,8 +15,7 @@ from undermap.properties import property_for
 from undermap.report.compare import COMPARE_FILES, contest_findings, contest_sections, write_comparison
 from undermap.report.results import CompareResult
 from undermap.studies.compare.contest import learners_of, pairings_of, run_contest, schemes_of
-from undermap.studies.compare.features import feature_sets
-from undermap.studies.compare.study import Comparison, for_the_table
+from undermap.studies.compare.study import Comparison, feature_sets, for_the_table
 
 
 @command(CompareOptions)

@@ -100,7 +100,7 @@ class Polygons(Area):
         return super().on_tile(tile) if touches and not inside else np.full(tile.size, inside)
 
 
-class Spread(NamedTuple):
+class RegionPoints(NamedTuple):
     """Places that stand for a region, each for an equal share of it."""
 
     lon: Floats
@@ -164,7 +164,7 @@ class Region:
         return float(west), float(south), float(east), float(north)
 
     @shared_property
-    def spread(self) -> Spread:
+    def spread(self) -> RegionPoints:
         """About a thousand places: a regular lattice, or the region's own points."""
         bounds = self.bounds(self.equal_area_crs)
         box_area = (bounds[2] - bounds[0]) * (bounds[3] - bounds[1])
@@ -185,7 +185,7 @@ class Region:
         chosen = np.flatnonzero(inside)
         if len(chosen) > 2 * _SPREAD_POINTS:
             chosen = np.sort(np.random.default_rng(0).choice(chosen, 2 * _SPREAD_POINTS, replace=False))
-        return Spread(lon[chosen], lat[chosen], area)
+        return RegionPoints(lon[chosen], lat[chosen], area)
 
     def _empty(self) -> InputError:
         return InputError(

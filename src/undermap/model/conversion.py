@@ -30,164 +30,80 @@ from undermap.validation.intervals import Calibration, Spread
 from undermap.validation.scores import Scores
 
 
-class _Part:
-    """How a value is stored and restored. A plain one stays as it is."""
+class _Fields:
+    """A dataclass as an object. A field is stored under its own name, unless ``keys`` gives the one that it once had.
 
-    def stored(self, value: Any) -> Any:
-        return value
+    A field that is more than a plain value has its part in ``parts``.
+    """
 
-    def restored(self, entries: Any) -> Any:
+    def __init__(self, kind: Any, /, keys: dict[str, str] | None = None, without: str = "", **parts: Any) -> None:
+        self._kind, self._parts = kind, parts
+        self._keys = {f.name: f.name for f in fields(kind) if f.name != without} | (keys or {})
+
+    def stored(self, value: Any) -> State:
+        entries = {}
+        for name, key in self._keys.items():
+            own = getattr(value, name)
+            entries[key] = self._parts[name].stored(own) if name in self._parts and own is not None else own
         return entries
 
-
-class _Fields(_Part):
-    """A class, with each field's key in the file. A field that is more than a plain value also has its part."""
-
-    def __init__(self, make: Any, /, **keys: str | tuple[str, _Part]) -> None:
-        self._make = make
-        self._keys = {name: key if isinstance(key, tuple) else (key, _Part()) for name, key in keys.items()}
-
-    def stored(self, value: Any) -> Any:
-        if value is None:
-            return None
-        return {key: part.stored(getattr(value, name)) for name, (key, part) in self._keys.items()}
-
-    def restored(self, entries: Any) -> Any:
-        if entries is None:
-            return None
-        return self._make(**{name: part.restored(entries[key]) for name, (key, part) in self._keys.items()})
+    def restored(self, entries: State, **values: Any) -> Any:
+        for name, key in self._keys.items():
+            if name not in values:
+                own = entries[key]
+                values[name] = self._parts[name].restored(own) if name in self._parts and own is not None else own
+        return self._kind(**values)
 
 
-class _Regressor(_Part):
+class _Regressor:
     """A scikit-learn regressor: its public parameters, and the key of each attribute that fitting sets.
 
     Where the file does not state the number of features, ``as_wide_as`` is the key of an array that is so long.
     """
 
     def __init__(self, learner: str, /, *, has_trees: bool = False, as_wide_as: str | None = None, **keys: str) -> None:
-        self._learner, self._has_trees, self._as_wide_as = learner, has_trees, as_wide_as
-        self._fitted = _Fields(dict, **keys)
+        self._learner, self._has_trees, self._as_wide_as, self._keys = learner, has_trees, as_wide_as, keys
 
     def stored(self, value: Any) -> State:
-        trees = _TREES.stored(value.trees_) if self._has_trees else {}
-        return {"$regressor": {"parameters": value.get_params(), **self._fitted.stored(value), **trees}}
+        fitted = {key: getattr(value, name) for name, key in self._keys.items()}
+        trees = value.trees_._asdict() if self._has_trees else {}
+        return {"$regressor": {"parameters": value.get_params(), **fitted, **trees}}
 
     def restored(self, entries: State) -> Any:
         entries = entries["$regressor"]
         regressor: Any = regressor_class(self._learner)(**entries["parameters"])
-        vars(regressor).update(self._fitted.restored(entries))
+        vars(regressor).update({name: entries[key] for name, key in self._keys.items()})
         if self._has_trees:
-            regressor.trees_ = _TREES.restored(entries)
+            regressor.trees_ = Trees(*(entries[key] for key in Trees._fields))
         if self._as_wide_as:
             regressor.n_features_in_ = len(entries[self._as_wide_as])
         return regressor
 
 
-_TREES = _Fields(Trees, roots="roots", feature="feature", threshold="threshold", left="left", value="value")
-_SITES = _Fields(
-    Sites,
-    features="features",
-    n_embedding="n_embedding",
-    xyz="xyz",
-    depth="depth",
-    embedding_spreads="embedding_spreads",
-)
-_COVARIANCE = _Fields(
-    Covariance,
-    embedding_variance="embedding_variance",
-    embedding_length="embedding_length",
-    covariate_variance="covariate_variance",
-    covariate_lengths="covariate_lengths",
-    ground_variances="ground_variances",
-    ground_ranges="ground_ranges",
-    noise="noise",
-)
-_METRIC = _Fields(Metric, feature_weights="feature_weights", depth_stretch="depth_stretch", depth_centre="depth_centre")
-_EXPANSION = _Fields(Expansion, covariance=("covariance", _COVARIANCE), sites=("sites", _SITES), weights="weights")
-_LOCAL = _Fields(LocalField, xyz="xyz", values="values", noise="noise", variances="variances", ranges="ranges")
-_LEARNERS: dict[str, _Part] = {
-    "kriging": _Fields(
-        Process,
-        centre="centre",
-        scale="scale",
-        metric=("metric", _METRIC),
-        expansion=("expansion", _EXPANSION),
-        local=("local", _LOCAL),
-    ),
+_EXPANSION = _Fields(Expansion, covariance=_Fields(Covariance), sites=_Fields(Sites))
+_NETWORK = {f"{key}_": key for key in ("means", "deviations", "centre", "scale", "layers")}
+_LEARNERS = {
+    "kriging": _Fields(Process, metric=_Fields(Metric), expansion=_EXPANSION, local=_Fields(LocalField)),
     "forest": _Regressor("forest", has_trees=True, n_features_in_="n_features"),
     "boosted": _Regressor("boosted", has_trees=True, n_features_in_="n_features", offset_="offset"),
-    "network": _Regressor(
-        "network",
-        as_wide_as="means",
-        means_="means",
-        deviations_="deviations",
-        centre_="centre",
-        scale_="scale",
-        layers_="layers",
-    ),
+    "network": _Regressor("network", has_trees=False, as_wide_as="means", **_NETWORK),
     "linear": _Regressor("linear", as_wide_as="coefficients", coef_="coefficients", intercept_="intercept"),
 }
-_TARGET = _Fields(
-    TargetScale,
-    log_offset="log_offset",
-    trend="trend",
-    scale="scale",
-    shallowest="shallowest",
-    from_surface="from_surface",
-    never_negative="never_negative",
-)
-_QUANTITY = _Fields(
-    dict,
-    name="name",
-    units="units",
-    property="property",
-    depth_column="depth_column",
-    depth_units="depth_units",
-    interval="interval",
-    stock="stock",
-)
-_METHOD = _Fields(
-    Method,
-    learner="learner",
-    transform="transform",
-    cv="cv",
-    level="level",
-    statistic="statistic",
-    from_surface="from_surface",
-    seed="seed",
-    parameters="parameters",
-)
-_RECIPE = _Fields(
-    Recipe,
-    source="source",
-    scales="scales",
-    year="year",
-    covariates="covariates",
-    categories="categories",
-    covariate_sources="covariate_sources",
-    routes="routes",
-)
-_ENCODING = _Fields(Encoding, n_classes="n_classes", circular="circular", means="means", deviations="deviations")
-_TRAINING = _Fields(Training, sites=("sites", _SITES), y="y", errors="errors", groups="groups")
-_SPREAD = _Fields(Spread, knots="knots", heights="heights")
-_CALIBRATION = _Fields(Calibration, spread=("spread", _SPREAD), residuals="residuals")
-_APPLICABILITY = _Fields(Applicability, reference="reference", mean_distance="mean_distance", threshold="threshold")
+_QUANTITY = _Fields(Quantity, without="label")  # which the file has among the metrics
+_CALIBRATION, _APPLICABILITY = _Fields(Calibration, spread=_Fields(Spread)), _Fields(Applicability)
 
 
 def _model(learner: str) -> _Fields:
-    """All but the assessment, which the file divides between ``trust`` and ``metrics``."""
+    """The file divides the assessment between ``trust`` and ``metrics``."""
     return _Fields(
-        dict,
-        quantity=("quantity", _QUANTITY),
-        method=("method", _METHOD),
-        recipe=("recipe", _RECIPE),
-        encoding=("encoding", _ENCODING),
-        training=("training", _TRAINING),
-        years="years",
-        estimator=(
-            "estimator",
-            _Fields(Estimator, target=("target", _TARGET), learner=("learner", _LEARNERS[learner])),
-        ),
+        Model,
+        without="assessment",
+        quantity=_QUANTITY,
+        method=_Fields(Method),
+        recipe=_Fields(Recipe),
+        encoding=_Fields(Encoding),
+        training=_Fields(Training, sites=_Fields(Sites)),
+        estimator=_Fields(Estimator, target=_Fields(TargetScale), learner=_LEARNERS[learner]),
     )
 
 
@@ -206,9 +122,9 @@ def entries_of(model: Model) -> State:
 
 def model_from(entries: State) -> Model:
     """``entries`` have passed every check, so whatever fails here is no fault of the file."""
-    parts, metrics = _model(entries["method"]["learner"]).restored(entries), entries["metrics"]
-    parts["quantity"] = Quantity(label=metrics["target"], **parts["quantity"])
-    return Model(**parts, assessment=_assessment(entries["trust"], metrics))
+    quantity = _QUANTITY.restored(entries["quantity"], label=entries["metrics"]["target"])
+    assessment = _assessment(entries["trust"], entries["metrics"])
+    return _model(entries["method"]["learner"]).restored(entries, quantity=quantity, assessment=assessment)
 
 
 def _assessment(trust: State, metrics: State) -> Assessment:

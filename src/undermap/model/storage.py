@@ -21,11 +21,10 @@ from undermap import __version__
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.core.outputs import atomic_path
-from undermap.model.consistency import check_consistent
 from undermap.model.conversion import entries_of, model_from
 from undermap.model.entries import DamageError, Reader, require
 from undermap.model.model import Model
-from undermap.model.schema import FORMAT_VERSION, MODEL
+from undermap.model.schema import FORMAT_VERSION, MODEL, check_consistent
 
 FILE_NAME = "model.undermap"
 _DOCUMENT = "model.json"

@@ -14,8 +14,7 @@ from undermap.report.page import COLOURS, Picture, Section, literal, new_axes, w
 from undermap.report.results import CompareResult
 from undermap.sources.covariates import credits_of
 from undermap.studies.compare.contest import REFERENCE, Contest
-from undermap.studies.compare.features import POSITION
-from undermap.studies.compare.study import Comparison
+from undermap.studies.compare.study import POSITION, Comparison
 from undermap.tables.writing import write_table
 
 COMPARE_FILES = ("comparison.csv", "dropped.csv", "report.html")

@@ -30,7 +30,7 @@ class Bags(NamedTuple):
         return absent
 
 
-class Batch(NamedTuple):
+class TreeBatch(NamedTuple):
     seed: tuple[int, ...]
     trees: int
     rows: int
@@ -41,9 +41,9 @@ class Batch(NamedTuple):
         return Bags(random.choice(self.rows, (self.trees, self.rows), p=chances), *seeds)
 
 
-def batches(trees: int, rows: int, seed: Sequence[int]) -> list[Batch]:
+def batches(trees: int, rows: int, seed: Sequence[int]) -> list[TreeBatch]:
     size = min(max(_DRAWS_PER_BATCH // rows, 1), _MOST_TREES_PER_BATCH)
-    return [Batch((*seed, first), min(size, trees - first), rows) for first in range(0, trees, size)]
+    return [TreeBatch((*seed, first), min(size, trees - first), rows) for first in range(0, trees, size)]
 
 
 class Rules(NamedTuple):

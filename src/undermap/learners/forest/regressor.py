@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from undermap.core.arrays import Floats
 from undermap.core.running import in_parallel
-from undermap.learners.forest.growing import Batch, RankedRows, Rules, batches, grow
+from undermap.learners.forest.growing import RankedRows, Rules, TreeBatch, batches, grow
 from undermap.learners.forest.trees import Trees, summed_on_threads
 from undermap.learners.regressor import Regressor, checked_weights
 
@@ -53,7 +53,7 @@ class Forest(Regressor):
         chances = weights / weights.sum() if np.ptp(weights) else None
         ranked, seed = RankedRows.of(X, y), self._drawn_seed()
 
-        def grow_batch(batch: Batch) -> tuple[Trees, Floats]:
+        def grow_batch(batch: TreeBatch) -> tuple[Trees, Floats]:
             bags = batch.bags(chances)
             return grow(ranked, bags.draws, bags.growing_seeds, rules)
 

@@ -17,8 +17,7 @@ from undermap.core.running import in_parallel
 from undermap.learners import regressor_class
 from undermap.learners.estimator import fit_estimator
 from undermap.studies.compare.contest import Entry, Pairing, held_out_entry, reference_entries, score_entries
-from undermap.studies.compare.features import FeatureSet
-from undermap.studies.compare.study import FEWEST_SCORED, Comparison
+from undermap.studies.compare.study import FEWEST_SCORED, Comparison, FeatureSet
 from undermap.validation.folds import Fold, for_each_fold
 from undermap.validation.held_out import cross_predict_with
 

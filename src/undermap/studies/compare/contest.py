@@ -13,8 +13,7 @@ from undermap.core.errors import InputError, require_choice
 from undermap.core.progress import notice
 from undermap.learners import LEARNERS
 from undermap.options import as_list
-from undermap.studies.compare.features import FeatureSet
-from undermap.studies.compare.study import Comparison
+from undermap.studies.compare.study import Comparison, FeatureSet
 from undermap.validation.folds import SCHEMES
 from undermap.validation.held_out import hold_out, trend_only
 from undermap.validation.scores import clustered_mean, log_scores, scores

@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 from undermap.core.arrays import Floats, Ints
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
-from undermap.learners.forest.growing import Batch, RankedRows, Rules, batches, grow
+from undermap.learners.forest.growing import RankedRows, Rules, TreeBatch, batches, grow
 from undermap.learners.forest.permuting import permute
 from undermap.learners.forest.trees import summed_predictions
 from undermap.studies.explain.groups import POOLED, Group, Observations, stacked, varies
@@ -186,7 +186,7 @@ def run_forest(
     rules, unseen = Rules(math.isqrt(data.X.shape[1])), data.X[held_out]
     rows = held_out if shuffle_held_out else training
 
-    def run_batch(batch: Batch) -> list[Floats]:
+    def run_batch(batch: TreeBatch) -> list[Floats]:
         bags = batch.bags()
         grown, _ = grow(data, training[bags.draws], bags.growing_seeds, rules)
         scored = np.ones((batch.trees, len(rows)), bool) if shuffle_held_out else bags.left_out()
