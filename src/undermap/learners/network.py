@@ -15,7 +15,7 @@ lazy import jax.numpy as jnp
 lazy import optax
 
 from undermap.core.arrays import Floats
-from undermap.learners import LEARNERS
+from undermap.core.errors import import_extra
 from undermap.learners.regressor import Regressor, checked_weights
 
 _STOPPING_SHARE = 0.1
@@ -58,7 +58,7 @@ class Network(Regressor):
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True, ensure_min_samples=2)
         weights = checked_weights(sample_weight, len(y), fewest=2)
-        LEARNERS["network"].require_extra()
+        import_extra("optax", "network")
         rng = np.random.default_rng(self._drawn_seed())
         rows = rng.permutation(np.flatnonzero(weights))
         X, y, weights = X[rows], y[rows], weights[rows]
