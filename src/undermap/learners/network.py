@@ -58,7 +58,8 @@ class Network(Regressor):
     def fit(self, X: Floats, y: Floats, sample_weight: Floats | None = None) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True, ensure_min_samples=2)
         weights = checked_weights(sample_weight, len(y), fewest=2)
-        import_extra("optax", "network")
+        for module in ("jax", "optax"):
+            import_extra(module, "network")
         rng = np.random.default_rng(self._drawn_seed())
         rows = rng.permutation(np.flatnonzero(weights))
         X, y, weights = X[rows], y[rows], weights[rows]
