@@ -153,6 +153,10 @@ class TableOptions(PositionOptions):
     )
     property: _Property = None
     units: Annotated[str | None, Help("The target's units, where they cannot be read from the file.", "U")] = None
+    bounds: Annotated[
+        str | Sequence[float | None] | None,
+        Help("The values that the quantity can take, where its units do not say. Either may be blank.", "LOW,HIGH"),
+    ] = None
     depth: Annotated[str | None, Help("The depth of each measurement.", "COL")] = None
     depth_units: Annotated[
         str | None, Help("The units of depths, where they cannot be read from the file.", "m|cm|ft")
@@ -213,7 +217,8 @@ class PredictorOptions(Options):
 class AreaOptions(Options):
     region: _Region = None
     mask: Annotated[
-        Ground | None, Help("Narrow the region to these polygons, or to a raster's non-zero cells.", "R")
+        Ground | None,
+        Help("Narrow the region to these polygons, or a raster's non-zero cells. 'none' lifts a model's.", "R"),
     ] = None
     resolution: Annotated[
         float | None,

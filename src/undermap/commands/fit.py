@@ -14,7 +14,7 @@ from undermap.features.predictors import Predictors
 from undermap.features.selection import read_inputs
 from undermap.geo.region import Region
 from undermap.mapping.geotiff import Preview
-from undermap.mapping.plan import MapPlan, applicable_share, map_grid, map_paths, sketch
+from undermap.mapping.plan import MapPlan, map_grid, map_paths, sketch, what_is_mapped
 from undermap.model.fitting import fit_model, method_for
 from undermap.model.model import LAYERS, Model
 from undermap.options import DemoOptions, FitOptions, MakeMapOptions, MappingOptions
@@ -49,7 +49,7 @@ def fit(options: FitOptions) -> FitResult:
     overlay = inputs.overlay()
     fitted = fit_model(overlay, inputs.region, method, options, preset)
     previews = _coarse_map(fitted.model, overlay.predictors, inputs.region, preset)
-    fitted = fitted.with_findings(applicable=applicable_share(previews))
+    fitted = fitted.with_findings(mapped=what_is_mapped(previews, inputs.region))
     if options.out is not None:
         with staged(Path(options.out)) as stage:
             write_fit(stage, fitted, previews, preset)
@@ -94,7 +94,7 @@ def _from_table_to_map(options: MakeMapOptions, *, simulated: bool = False) -> F
     fitted = fit_model(overlay, inputs.region, method, options, preset).with_findings(simulated=simulated)
     with staged(out) as stage:
         previews = plan.write(fitted.model, overlay.predictors, stage)
-        fitted = fitted.with_findings(applicable=applicable_share(previews))
+        fitted = fitted.with_findings(mapped=what_is_mapped(previews, inputs.region, own_grid=options.like is None))
         write_fit(stage, fitted, previews, preset)
     return FitResult.of(fitted, files, maps)
 

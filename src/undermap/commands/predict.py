@@ -43,7 +43,7 @@ def predict(options: PredictOptions) -> PredictResult:
     if options.points is None:
         product = property_named(model.quantity.property).product(options.level, model.training.sites.depth, options)
         return PredictResult(*map_region(model, product, options))
-    files = claim_outputs(table_file(options.out), options, model.recipe.inputs)
+    files = claim_outputs(table_file(options.out), options, model.inputs)
     result = _at_points(model, options, files) if options.target is None else _scored(model, options, files)
     for path in files:
         write_table(result.table, path)

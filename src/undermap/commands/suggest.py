@@ -76,7 +76,7 @@ def suggest(options: SuggestOptions) -> SuggestResult:
         )
     model, rng = None if options.model is None else load_model(options.model), np.random.default_rng(options.seed)
     files = [file for table in table_file(options.out) for file in (table, Path(f"{table}.png"))]
-    claim_outputs(files, options, model.recipe.inputs if model else ())
+    claim_outputs(files, options, model.inputs if model else ())
     depths = Layers.of(None, model.training.sites.depth if model else None, options.depths).depths
     survey = open_survey(model, int(options.n), options, Property(), rng)
     table, places, errors = choose(survey, options, depths, rng)

@@ -13,7 +13,7 @@ from undermap.core.arrays import State
 from undermap.core.numbers import amount, number
 from undermap.core.outputs import claim_outputs, staged
 from undermap.mapping.products import Layers
-from undermap.model.domain import calibrated_for, map_predictors
+from undermap.model.domain import calibrated_for, map_predictors, mask_for
 from undermap.model.model import Model
 from undermap.model.storage import load_model
 from undermap.options import SummarizeOptions
@@ -74,12 +74,12 @@ def summarize(options: SummarizeOptions) -> SummarizeResult:
     """
     model = load_model(options.model)
     files = [file for table in table_file(options.out) for file in (table, table.with_stem(f"{table.stem}_total"))]
-    claim_outputs(files, options, model.recipe.inputs)
+    claim_outputs(files, options, model.inputs)
     level = options.level or model.method.level
     depths = Layers.of(level, model.training.sites.depth, options.depths).depths
     zones = Zones.read(options.zones)
     predictors = map_predictors(model, options)
-    nodes = zones.nodes(predictors, options.mask)
+    nodes = zones.nodes(predictors, mask_for(model, options.mask))
     lon, lat, weights = np.hstack([zone[:3] for zone in nodes])
     step = len(lon) // 100_000 + 1
     predictors.confirm_download(Samples.at(zones.name, lon[::step], lat[::step]), yes=options.yes)

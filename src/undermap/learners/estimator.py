@@ -11,7 +11,7 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import place_numbers
 from undermap.learners import LEARNERS
 from undermap.learners.protocol import Evaluation, Fitted, LearnerFit
-from undermap.learners.target import TargetScale
+from undermap.learners.target import UNBOUNDED, TargetScale, ValueBounds
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Method:
     from_surface: bool = False
     seed: int = 0
     parameters: State = field(default_factory=dict)  # for the constructor of a learner other than kriging
+    bounds: ValueBounds = UNBOUNDED
 
     def __post_init__(self) -> None:
         require_choice("--learner", self.learner, LEARNERS)
@@ -75,7 +76,7 @@ def fit_estimator(training: Training, method: Method) -> EstimatorFit:
     distinct, copy_of = distinct_rows(training)
     training = training if len(distinct) == len(training.y) else training.take(distinct)
     sites = training.sites
-    target = TargetScale.fit(training.y, sites, method.transform, from_surface=method.from_surface)
+    target = TargetScale.fit(training.y, sites, method.transform, method.bounds, from_surface=method.from_surface)
     y, errors = training.on_scale(target)
     fit = LEARNERS[method.learner].fit(sites, y, errors, method.seed, method.parameters)
     return EstimatorFit(Estimator(target, fit.fitted), fit.outliers[copy_of], fit)

@@ -10,6 +10,27 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import EARTH_RADIUS
 
 _SKEWED = 1.0
+_HAIR = 0.1  # of the standard deviation
+
+
+@dataclass(frozen=True)
+class ValueBounds:
+    """What the quantity can be, as its user or its property states it. None is open."""
+
+    low: float | None = None
+    high: float | None = None
+    ceiling: float | None = None  # of its units, such as 100 per cent, which holds unless samples exceed it
+
+    def given(self, y: Floats) -> tuple[float | None, float | None]:
+        """With what the values themselves show. A reading that is a hair past a bound is noise, and leaves it."""
+        hair = _HAIR * float(_tamed(y).std())
+        low = 0.0 if self.low is None and y.min() >= -hair else self.low
+        if self.high is None and self.ceiling is not None and y.max() <= self.ceiling + hair:
+            return low, self.ceiling
+        return low, self.high
+
+
+UNBOUNDED = ValueBounds()
 
 
 @dataclass(frozen=True)
@@ -22,19 +43,25 @@ class TargetScale:
     shallowest: float = 0.0
     # Above the shallowest readings, a temperature runs to that of the surface.
     from_surface: bool = False
-    never_negative: bool = False
+    low: float | None = None
+    high: float | None = None
+    # Under a logarithm, the factor by which the true mean differs from that of normal errors.
+    smearing: float = 1.0
 
     @classmethod
-    def fit(cls, y: Floats, sites: Sites, transform: str, *, from_surface: bool = False) -> TargetScale:
+    def fit(
+        cls, y: Floats, sites: Sites, transform: str, bounds: ValueBounds = UNBOUNDED, *, from_surface: bool = False
+    ) -> TargetScale:
+        low, high = bounds.given(y)
+        y = np.clip(y, low, high)
         offset = _log_offset(y) if transform == "log" or (transform == "auto" and _log_suits(y, sites.depth)) else None
-        values = y if offset is None else np.log(y + offset)
-        never_negative = bool(y.min() >= 0) and not from_surface
+        values = y if offset is None else np.log(np.maximum(y, 0) + offset)
         if sites.depth is None or np.ptp(sites.depth) == 0:
             tame = _tamed(values)
             scale = tame.std() or values.std() or 1.0
-            return cls(offset, np.array([tame.mean(), 0.0]), np.array([scale, 0.0]), never_negative=never_negative)
+            return cls(offset, np.array([tame.mean(), 0.0]), np.array([scale, 0.0]), low=low, high=high)
         shallowest = float(np.quantile(sites.depth, 0.02))
-        return cls(offset, *_depth_lines(values, sites.depth, shallowest), shallowest, from_surface, never_negative)
+        return cls(offset, *_depth_lines(values, sites.depth, shallowest), shallowest, from_surface, low, high)
 
     def location(self, sites: Sites) -> tuple[Floats, Floats]:
         """The trend and the scale at each site: of the logarithm, if there is one."""
@@ -61,21 +88,27 @@ class TargetScale:
         return (values - trend) / scale
 
     def quantile(self, standard: Floats, sites: Sites) -> Floats:
-        trend, scale = self.location(sites)
-        values = trend + scale * standard
-        values = values if self.log_offset is None else np.exp(np.minimum(values, 80)) - self.log_offset
-        return np.maximum(values, 0) if self.never_negative else values
+        return self.bounded(self._backward(standard, sites))
 
     def mean(self, standard: Floats, spread: Floats, sites: Sites) -> Floats:
         """The expected value in the user's units, which under a logarithm lies above the median."""
         if self.log_offset is None:
             return self.quantile(standard, sites)
         # Ignorance alone must not lift a prediction above the mean of values like it, so the spread counts up to one.
-        return self.quantile(standard + self.location(sites)[1] * np.minimum(spread, 1) ** 2 / 2, sites)
+        lognormal = self._backward(standard + self.location(sites)[1] * np.minimum(spread, 1) ** 2 / 2, sites)
+        return self.bounded((lognormal + self.log_offset) * self.smearing - self.log_offset)
+
+    def bounded(self, values: Floats) -> Floats:
+        return np.clip(values, self.low, self.high)
+
+    def _backward(self, standard: Floats, sites: Sites) -> Floats:
+        trend, scale = self.location(sites)
+        values = trend + scale * standard
+        return values if self.log_offset is None else np.exp(np.minimum(values, 80)) - self.log_offset
 
 
 def check_transform(transform: str, y: Floats, name: str) -> None:
-    if transform == "log" and y.min() < 0:
+    if transform == "log" and UNBOUNDED.given(y)[0] is None:
         raise InputError(
             f"{name} goes down to {y.min():g}, and a negative value has no logarithm. Use --transform none."
         )

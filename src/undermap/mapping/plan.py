@@ -12,7 +12,7 @@ from undermap.core.errors import InputError
 from undermap.core.outputs import claim_outputs, output_named, staged
 from undermap.features.predictors import Predictors
 from undermap.features.recipe import resolution_for
-from undermap.geo.globe import EARTH_RADIUS, parse_crs, same_crs, utm_crs, wrap_longitude
+from undermap.geo.globe import EARTH_RADIUS, WGS84, parse_crs, reproject, same_crs, utm_crs, wrap_longitude
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
 from undermap.mapping.geotiff import Preview, read_preview, write_geotiff, write_style
@@ -22,7 +22,8 @@ from undermap.model.domain import for_region
 from undermap.model.model import Model
 from undermap.options import MappingOptions, PredictOptions
 from undermap.sources.rasters import RasterFile
-from undermap.validation.assessment import ApplicableShare
+from undermap.sources.regions import Footprint
+from undermap.validation.assessment import Mapped
 
 _TILE = 512
 _MOST_CELLS = 2e11
@@ -78,17 +79,18 @@ def map_paths(out: Path, product: Product) -> list[Path]:
 
 
 def map_region(model: Model, product: Product, options: PredictOptions) -> tuple[list[Path], Model, float | None]:
-    """Map with a stored model. Return the files, the model as calibrated there, and the least applicable share."""
+    """Map with a stored model. Return the files, the model as assessed there, and the least applicable share."""
     out = output_named(options.out, "map.tif", (".tif", ".tiff"))
     if out is None:
         raise InputError("A map is a GeoTIFF, so --out must end in .tif. For a table, give --points.")
-    paths = claim_outputs(map_paths(out, product), options, model.recipe.inputs)
+    paths = claim_outputs(map_paths(out, product), options, model.inputs)
     model, predictors, region = for_region(model, options)
     plan = MapPlan.of(region, predictors, product, out, options)
     predictors.confirm_download(tiles=plan.tiles, yes=options.yes)
     with staged(out.parent, out.name) as stage:
-        shares = [preview.applicable_share for preview in plan.write(model, predictors, stage)]
-    return paths, model, min((share for share in shares if share is not None), default=None)
+        previews = plan.write(model, predictors, stage)
+    model = model.with_findings(mapped=what_is_mapped(previews, region, own_grid=options.like is None))
+    return paths, model, min((p.applicable_share for p in previews if p.applicable_share is not None), default=None)
 
 
 def sketch(model: Model, predictors: Predictors, region: Region, grid: Grid, product: Product) -> list[Preview]:
@@ -98,12 +100,6 @@ def sketch(model: Model, predictors: Predictors, region: Region, grid: Grid, pro
         Preview(file, grid, dict(zip(file.bands, bands, strict=True)))
         for file, bands in zip(product.files(model), arrays, strict=False)
     ]
-
-
-def applicable_share(previews: list[Preview]) -> ApplicableShare:
-    at_depths = [preview for preview in previews if "depth_m" in preview.file.tags and "applicable" in preview.layers]
-    by_depth = {preview.file.tags["depth_m"]: preview.applicable_share for preview in at_depths}
-    return ApplicableShare(previews[0].applicable_share if previews else None, by_depth)
 
 
 def _tags(job: MapJob) -> dict[str, str]:
@@ -185,3 +181,32 @@ def _map_windows(grid: Grid, region: Region, predictors: Predictors) -> list[Win
         # A strip is decoded whole, however little of it is wanted.
         height, width = max(height**2 // grid.width, 16), grid.width
     return [window for window in grid.windows(height, width) if region.touches(grid.part(window))]
+
+
+def what_is_mapped(previews: list[Preview], region: Region, *, own_grid: bool = True) -> Mapped:
+    """Without its ``own_grid``, the map was asked for only where the grid reaches."""
+    if not previews:
+        return Mapped()
+    at_depths = [preview for preview in previews if "depth_m" in preview.file.tags and "applicable" in preview.layers]
+    by_depth = {preview.file.tags["depth_m"]: preview.applicable_share for preview in at_depths}
+    shares = [preview.applicable_share for preview in previews if preview.applicable_share is not None]
+    return Mapped(next(iter(shares), None), by_depth or None, _mapped_share(previews[0], region, own_grid))
+
+
+def _mapped_share(preview: Preview, region: Region, own_grid: bool) -> float | None:
+    # A region that the user gave has been narrowed to the embeddings.
+    first, *others = region.areas
+    given = (
+        first,
+        *(area for area in others if not isinstance(area, Footprint) or area.raster.content != "embeddings"),
+    )
+    asked = region if len(given) == len(region.areas) and region.places is None else Region(region.label, given)
+    grid, (lon, lat, _) = preview.grid, asked.spread
+    rows, columns = np.floor(grid.to_cells(lon, lat))
+    on_grid = (rows >= 0) & (rows < grid.height) & (columns >= 0) & (columns < grid.width)
+    rows, columns = rows[on_grid].astype(int), columns[on_grid].astype(int)
+    has_value = np.isfinite(next(iter(preview.layers.values()))[rows, columns])
+    # A cell on the edge may be empty only because its centre lies outside.
+    gaps = asked.contains(*reproject(*grid.to_map(rows[~has_value] + 0.5, columns[~has_value] + 0.5), grid.crs, WGS84))
+    judged = has_value.sum() + gaps.sum() + own_grid * (~on_grid).sum()
+    return float(has_value.sum() / judged) if judged else None

@@ -14,16 +14,20 @@ from undermap.learners.kriging.approximate import LocalField
 from undermap.learners.kriging.covariance import Covariance, Metric
 from undermap.learners.kriging.expansion import Expansion
 from undermap.learners.kriging.process import Process
-from undermap.learners.target import TargetScale
+from undermap.learners.target import TargetScale, ValueBounds
 from undermap.model.model import Model, Quantity
+from undermap.model.outline import Outline
 from undermap.validation.applicability import Applicability
 from undermap.validation.assessment import (
-    ApplicableShare,
     Assessment,
     EmbeddingGain,
+    ErrorProfile,
+    Extremes,
     HeldOutScores,
+    Mapped,
     Reach,
     RuleScores,
+    Sampling,
     Skill,
 )
 from undermap.validation.intervals import Calibration, Spread
@@ -99,11 +103,13 @@ def _model(learner: str) -> _Fields:
         Model,
         without="assessment",
         quantity=_QUANTITY,
-        method=_Fields(Method),
+        method=_Fields(Method, bounds=_Fields(ValueBounds)),
         recipe=_Fields(Recipe),
         encoding=_Fields(Encoding),
         training=_Fields(Training, sites=_Fields(Sites)),
         estimator=_Fields(Estimator, target=_Fields(TargetScale), learner=_LEARNERS[learner]),
+        region=_Fields(Outline),
+        mask=_Fields(Outline),
     )
 
 
@@ -132,7 +138,6 @@ def _assessment(trust: State, metrics: State) -> Assessment:
         return HeldOutScores(**{field.name: entries[field.name] for field in fields(HeldOutScores)})
 
     region = metrics["region"]
-    shares = ApplicableShare(region.get("applicable_share"), region.get("applicable_share_by_depth", {}))
     return Assessment(
         region=Reach(trust["region"], trust["region_distance"], trust["held_out_distance"]),
         scheme=metrics["validation"]["scheme"],
@@ -149,7 +154,10 @@ def _assessment(trust: State, metrics: State) -> Assessment:
         n_dropped=metrics["n_dropped"],
         n_outliers=metrics["n_outliers"],
         rmse_without_outliers=metrics["rmse_without_outliers"],
-        applicable=shares if "applicable_share" in region else None,
+        errors=ErrorProfile(**metrics["errors"]) if "errors" in metrics else None,
+        extremes=Extremes(**metrics["extremes"]) if "extremes" in metrics else None,
+        sampling=Sampling(**metrics["sampling"]) if "sampling" in metrics else None,
+        mapped=Mapped(*map(region.get, Mapped._fields)) if "applicable_share" in region else None,
         simulated=metrics.get("simulated", False),
         recalibrated=metrics.get("recalibrated", False),
     )

@@ -32,10 +32,26 @@ _ROWS_AT_ONCE = 16_384
 
 
 def for_region(model: Model, options: InputOptions) -> tuple[Model, Predictors, Region]:
-    """The model calibrated for the region of the options, and its predictors there."""
-    predictors = map_predictors(model, options)
-    region = open_region(options.region, options.mask, raster=predictors.raster, around=model.sample_positions)
+    """The model calibrated for a region, and its predictors there.
+
+    Its own region holds unless another is given, or other embeddings, which may be of other ground.
+    """
+    predictors, wanted = map_predictors(model, options), options.region
+    if wanted is None and model.region is not None and not _is_another_source(model, options):
+        wanted = model.region.open("--region")
+    region = open_region(wanted, mask_for(model, options.mask), raster=predictors.raster, around=model.sample_positions)
     return calibrated_for(model, region), predictors, region
+
+
+def mask_for(model: Model, given: Any) -> Any:
+    """The model's own mask, unless another is given, or ``none``."""
+    if given is None:
+        return model.mask and model.mask.open("--mask")
+    return None if isinstance(given, str) and given.lower() == "none" else given
+
+
+def _is_another_source(model: Model, options: PredictorOptions) -> bool:
+    return options.embeddings is not None and without_secrets(named_by_user(options.embeddings)) != model.recipe.source
 
 
 def for_points(
@@ -61,8 +77,9 @@ def for_points(
         raise InputError(f"The model needs a depth for each row of {samples.name}. Give --depth COL, or --depths M,...")
     if options.year is None and target is None:
         samples = replace(samples, year=None)
-    if len(samples) and (options.region is not None or options.mask is not None):
-        region = open_region(options.region, options.mask, around=(samples.lon, samples.lat))
+    mask = None if options.mask is None else mask_for(model, options.mask)
+    if len(samples) and (options.region is not None or mask is not None):
+        region = open_region(options.region, mask, around=(samples.lon, samples.lat))
         samples = samples.without(~region.contains(samples.lon, samples.lat), "outside the region or mask")
 
     if samples.embeddings is not None and options.embeddings is None:
@@ -116,9 +133,10 @@ def _checked_predictors(model: Model, options: PredictorOptions) -> Predictors:
     predictors, sites, given = _reopen_predictors(model.recipe, options), model.training.sites, options.embeddings
     if len(predictors.embedding_sources) != (count := sites.n_embedding // EMBEDDING.width):
         raise InputError(f"The model learnt from embeddings at {count} scale(s). List as many in --scale.")
-    another_source = given is not None and without_secrets(str(given)) != model.recipe.source
     # Another year is meant to differ. A raster is always checked, as a file can change under the same name.
-    if options.fixed_year in (None, model.recipe.year) and (predictors.raster is not None or another_source):
+    if options.fixed_year in (None, model.recipe.year) and (
+        predictors.raster is not None or _is_another_source(model, options)
+    ):
         lon, lat = model.sample_positions
         rows, deviations = _few_rows(predictors, lon, lat), model.encoding.deviations[: sites.n_embedding]
         own = sites.embeddings[rows] * deviations + model.encoding.means[: sites.n_embedding]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Flags
@@ -10,10 +11,12 @@ from undermap.features.encoding import Encoding
 from undermap.features.overlay import Overlay
 from undermap.geo.region import Region
 from undermap.learners.estimator import Method, Training, fit_estimator
-from undermap.learners.target import check_transform
+from undermap.learners.target import ValueBounds, check_transform
 from undermap.model.model import Model, Quantity
+from undermap.model.outline import Outline
 from undermap.options import FitOptions, InputOptions, PredictorOptions, TableOptions
 from undermap.tables.horizons import interval_label
+from undermap.tables.measurements import ceiling_of, values_of
 from undermap.tables.samples import Samples
 from undermap.validation.assessment import CrossValidation, RuleOfThumb
 
@@ -43,7 +46,7 @@ class ModelFit:
     rule: RuleOfThumb | None
 
     def with_findings(self, **changes: Any) -> ModelFit:
-        return replace(self, model=replace(self.model, assessment=replace(self.model.assessment, **changes)))
+        return replace(self, model=self.model.with_findings(**changes))
 
     def held_out_table(self) -> pd.DataFrame:
         """One row a sample: what was measured, and what was predicted while it was held out."""
@@ -61,7 +64,9 @@ class ModelFit:
                 "lower": lower,
                 "upper": upper,
                 "dissimilarity": dissimilarity,
-                "applicable": applicability.inside(dissimilarity).astype(int),
+                "applicable": applicability.inside(dissimilarity, held_out.errors.predictors.ground_distance).astype(
+                    int
+                ),
                 "outlier": self.outliers.astype(int),
             }
         )
@@ -70,6 +75,13 @@ class ModelFit:
 def method_for(options: FitOptions, preset: Conventions) -> Method:
     transform, level, seed = options.transform or preset.transform, float(options.level), int(options.seed)
     return Method(options.learner, transform, options.cv, level, preset.statistic, preset.from_surface, seed)
+
+
+def within_bounds(method: Method, samples: Samples) -> Method:
+    """The method for these samples, once it is known that its transform suits them."""
+    check_transform(method.transform, values_of(samples), str(samples.target_name))
+    low, high = (float(end) if np.isfinite(end) else None for end in samples.bounds)
+    return replace(method, bounds=ValueBounds(low, high, ceiling_of(samples.units)))
 
 
 def training_of(overlay: Overlay) -> tuple[Encoding, Training]:
@@ -83,16 +95,27 @@ def training_of(overlay: Overlay) -> tuple[Encoding, Training]:
 
 def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOptions, preset: Conventions) -> ModelFit:
     samples, (encoding, training) = overlay.samples, training_of(overlay)
-    check_transform(method.transform, training.y, str(samples.target_name))
+    method = within_bounds(method, samples)
     validation = CrossValidation.run(training, method, region)
     final = fit_estimator(training, method)
+    estimator = replace(final.estimator, target=validation.random.smeared(final.estimator.target))
+    extreme = final.outliers | validation.random.extreme
     rule = preset.rule_of_thumb(overlay, options)
     if isinstance(rule, str):
         samples, rule = samples.noting(rule), None
-    assessment = validation.assess(samples, final.outliers, rule)
-    quantity, recipe = _quantity(samples, options, preset), overlay.predictors.recipe
-    model = Model(quantity, method, recipe, encoding, training, samples.year, final.estimator, assessment)
-    return ModelFit(model, validation, samples, final.outliers, rule)
+    model = Model(
+        _quantity(samples, options, preset),
+        method,
+        overlay.predictors.recipe,
+        encoding,
+        training,
+        samples.year,
+        estimator,
+        validation.assess(samples, extreme, rule),
+        region=Outline.of(options.region, is_mask=False),
+        mask=Outline.of(options.mask, is_mask=True),
+    )
+    return ModelFit(model, validation, samples, extreme, rule)
 
 
 def _quantity(samples: Samples, options: TableOptions, preset: Conventions) -> Quantity:

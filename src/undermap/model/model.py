@@ -1,6 +1,7 @@
 """A validated model, and what it says about a place."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,6 +15,7 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.estimator import Estimator, Method, Training
 from undermap.learners.kriging.expansion import nearest_sample
+from undermap.model.outline import Outline
 from undermap.validation.applicability import DepthSupport
 from undermap.validation.assessment import Assessment
 from undermap.validation.intervals import ErrorPredictors
@@ -48,15 +50,21 @@ class Model:
     years: Ints | None  # of each sample's layer
     estimator: Estimator
     assessment: Assessment
+    region: Outline | None = None  # as the user gave them
+    mask: Outline | None = None
+
+    @property
+    def inputs(self) -> list[object]:
+        """Whatever it records that could name a file, which no output may replace."""
+        return [*self.recipe.inputs, *(outline.raster for outline in (self.region, self.mask) if outline)]
 
     @property
     def metrics(self) -> State:
         """The content of metrics.json."""
         recipe, found = self.recipe, self.assessment
-        shares: State = {} if found.applicable is None else {"applicable_share": found.applicable.overall}
-        if found.applicable and found.applicable.by_depth:
-            shares["applicable_share_by_depth"] = found.applicable.by_depth
+        shares = {} if found.mapped is None else found.mapped.entries()
         folds = {} if found.n_folds is None else {"folds": found.n_folds}
+        further = {"errors": found.errors, "extremes": found.extremes, "sampling": found.sampling}
         datasets = {name: {"n": n, **asdict(own)} for name, (n, own) in found.datasets.items()}
         return {
             "n_samples": len(self.training.y),
@@ -75,16 +83,20 @@ class Model:
             "random": {"scheme": "random", **asdict(found.random)},
             "baselines": {name: asdict(own) for name, own in found.baselines.items()},
             **({"datasets": datasets} if datasets else {}),
-            "skill": found.skill._asdict(),
-            "embeddings": found.embeddings._asdict(),
+            "skill": _known(found.skill._asdict()),
+            "embeddings": _known(found.embeddings._asdict()),
             "region": {
                 **found.region._asdict(),
                 "beyond_validation": found.region.beyond_validation,
                 "dissimilarity_threshold": found.applicability.threshold,
                 **shares,
             },
+            **{name: asdict(part) for name, part in further.items() if part},
             **{name: True for name in ("simulated", "recalibrated") if getattr(found, name)},
         }
+
+    def with_findings(self, **changes: Any) -> Model:
+        return replace(self, assessment=replace(self.assessment, **changes))
 
     @property
     def in_logs(self) -> bool:
@@ -126,7 +138,7 @@ class Model:
                 ErrorPredictors(feature_distance, ground_distance, mean, depth)
             )
             dissimilarity = self.assessment.applicability.dissimilarity(feature_distance)
-            applicable = self.assessment.applicability.inside(dissimilarity) & known_classes
+            applicable = self.assessment.applicability.inside(dissimilarity, ground_distance) & known_classes
             if depth is not None:
                 applicable &= self._depth_support.supports(xyz, depth)
             predictions.append(Prediction(self, sites, mean, spread, dissimilarity, applicable))
@@ -176,3 +188,8 @@ class Prediction:
     def probability_below(self, value: float) -> Floats:
         standard = self.model.estimator.target.forward(np.full(len(self.mean), value), self.sites)
         return self.model.assessment.calibration.share_below((standard - self.mean) / self.spread)
+
+
+def _known(entries: State) -> State:
+    """A model of format 1 lacks some."""
+    return {name: value for name, value in entries.items() if value is not None}

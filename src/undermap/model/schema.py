@@ -1,10 +1,12 @@
-"""Format 1 of the model file, entry by entry. docs/model-file.md says what each means.
+"""Each format of the model file, entry by entry. docs/model-file.md says what each means.
 
 It takes nothing from the rest of the code, not even a list of choices, so that no change there can change the format.
-Files of this format exist: to store anything else, add a version.
+Files of these formats exist: to store anything else, add a version.
 """
 
+from copy import deepcopy
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from undermap.model.entries import (
     require,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DIMENSIONS_A_SCALE = 64
 
 _F32, _F64, _FLOAT = ("float32",), ("float64",), ("float32", "float64")
@@ -285,7 +287,50 @@ def _model(learner: str) -> Kind:
     }
 
 
-MODEL = Tagged(("method", "learner"), {learner: _model(learner) for learner in _PARAMETERS})
+def _model_2(learner: str) -> Kind:
+    model: Any = deepcopy(_model(learner))
+    limits = {"low": Nullable(_ANY), "high": Nullable(_ANY)}
+    outline: Kind = {
+        "label": str,
+        "raster": Nullable(str),
+        "crs": Nullable(str),
+        "wkb": Nullable(ArrayOf(("uint8",), (None,))),
+        "places": Nullable(ArrayOf(_F64, (2, None), Number(-360, 360))),
+    }
+    model |= {"region": Nullable(outline), "mask": Nullable(outline)}
+    model["method"]["bounds"] = limits | {"ceiling": Nullable(_ANY)}
+    del model["estimator"]["target"]["never_negative"]
+    model["estimator"]["target"] |= limits | {"smearing": Number(1e-6, 1e6)}
+    model["trust"]["applicability"]["reach"] = _SIZE
+    metrics = model["metrics"]
+    metrics["skill"]["gain"] = metrics["embeddings"]["gain"] = Absent(_ANY)
+    metrics["region"]["mapped_share"] = Absent(_SHARE)
+    by_depth = ListOf([_ANY, _ANY, _SIZE])
+    metrics["errors"] = Absent(
+        {"median": _SIZE, "rmse_where_applicable": _SIZE, "by_depth": by_depth, "folds_were_random": bool}
+    )
+    named = {"rows": ListOf(_COUNT, "extremes"), "values": ListOf(_ANY, "extremes")}
+    metrics["extremes"] = Absent(named | {"mean_shift": _ANY, "shift_error": _SIZE, "shift_of_one": _ANY})
+    metrics["sampling"] = Absent({"mean_bias": _ANY, "spread": _SIZE})
+    return model
+
+
+MODELS = {
+    version: Tagged(("method", "learner"), {learner: model(learner) for learner in _PARAMETERS})
+    for version, model in {1: _model, 2: _model_2}.items()
+}
+
+
+def migrate(stored: State, version: int) -> State:
+    """The entries of an earlier format, which have been read and checked, as those of the latest."""
+    if version < 2:
+        target, trust = stored["estimator"]["target"], stored["trust"]
+        target |= {"low": 0.0 if target.pop("never_negative") else None, "high": None, "smearing": 1.0}
+        stored["method"]["bounds"] = dict.fromkeys(("low", "high", "ceiling"))
+        # The last knot is the root of the farthest distance that was tested.
+        trust["applicability"]["reach"] = float(trust["calibration"]["spread"]["knots"][1][-1]) ** 2
+        stored |= {"region": None, "mask": None}
+    return stored
 
 
 def check_consistent(stored: State) -> None:
@@ -296,6 +341,12 @@ def check_consistent(stored: State) -> None:
     target = stored["estimator"]["target"]
     at_zero, per_metre = target["scale"].tolist()
     _require(per_metre >= 0 and at_zero + per_metre * target["shallowest"] > 0, "scales of the target")
+    for ends in (target, stored["method"].get("bounds", {})):
+        _require(None in (ends.get("low"), ends.get("high")) or ends["low"] <= ends["high"], "bounds")
+    for outline in filter(None, map(stored.get, ("region", "mask"))):
+        _require(
+            (outline["raster"] is None) == (outline["wkb"] is not None) == (outline["crs"] is not None), "outlines"
+        )
     match stored["method"]["learner"]:
         case "kriging":
             _check_kriging(learner["expansion"], sites)

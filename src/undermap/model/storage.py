@@ -24,7 +24,7 @@ from undermap.core.outputs import atomic_path
 from undermap.model.conversion import entries_of, model_from
 from undermap.model.entries import DamageError, Reader, require
 from undermap.model.model import Model
-from undermap.model.schema import FORMAT_VERSION, MODEL, check_consistent
+from undermap.model.schema import FORMAT_VERSION, MODELS, check_consistent, migrate
 
 FILE_NAME = "model.undermap"
 _DOCUMENT = "model.json"
@@ -101,10 +101,10 @@ def _pack(model: Model) -> tuple[str, list[Array]]:
     return json.dumps(document, default=plain, allow_nan=False), arrays
 
 
-def _checked(entries: Any, array: Callable[[int], Array]) -> State:
-    entries = Reader(array).read(entries, MODEL, "model")
+def _checked(entries: Any, array: Callable[[int], Array], version: int = FORMAT_VERSION) -> State:
+    entries = Reader(array).read(entries, MODELS[version], "model")
     check_consistent(entries)
-    return entries
+    return migrate(entries, version)
 
 
 def _read(path: Path) -> State:
@@ -116,13 +116,14 @@ def _read(path: Path) -> State:
         require(unpacked <= most, f"it would unpack to {unpacked:,} bytes")
         document = _document(archive)
         version = document.get("format_version")
-        require(type(version) is int and version >= 1, "it states no format version")
-        if version != FORMAT_VERSION:
+        if type(version) is not int or version < 1:
+            raise DamageError("it states no format version")
+        if version not in MODELS:
             raise InputError(
-                f"{path} has format version {version!s:.20}, and this undermap reads {FORMAT_VERSION}. "
+                f"{path} has format version {version!s:.20}, and this undermap reads up to {FORMAT_VERSION}. "
                 "Upgrade undermap."
             )
-        return _checked(document.get("model"), cache(partial(_array, archive)))
+        return _checked(document.get("model"), cache(partial(_array, archive)), version)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from undermap.core.numbers import amount, distance
 from undermap.model.model import Model
-from undermap.validation.assessment import INTERPOLATION, Assessment
+from undermap.validation.assessment import INTERPOLATION, Assessment, Mapped
 
 _SIMULATED = "This landscape and its samples are simulated. Nothing here describes a real place."
 _RIVALS = {"mean": "the average of the samples", "depth_only": "a straight line through depth"}
@@ -21,7 +21,7 @@ def verdict(model: Model) -> Verdict:
     found, units, target = model.assessment, model.quantity.units, model.quantity.label
     scores, region, skill = found.scores, found.region, found.skill
     error, rival, rival_rmse = amount(scores.rmse, units), _RIVALS[skill.against], found.baselines[skill.against].rmse
-    (share, by_depth), points = found.applicable or (None, {}), []
+    (share, by_depth, _), points = found.mapped or Mapped(), []
     if skill.has_skill:
         bound = "at least" if region.beyond_validation else "about"
         headline = f"Expect this map of {target} to be off by {bound} {error}."
@@ -55,7 +55,7 @@ def verdict(model: Model) -> Verdict:
         f"Intervals meant to hold {model.method.level:.0%} of measurements held {scores.coverage:.0%} of the "
         "unseen ones."
     )
-    points += _outside_by_depth(by_depth) or [_outside(share, "of the region")]
+    points += _outside_by_depth(by_depth or {}) or [_outside(share, "of the region")]
     points += _cautions(found, units) + if_simulated(model)
     doubtful = region.beyond_validation or (share is not None and 1 - share > _MUCH_OUTSIDE)
     return Verdict("bad" if not skill.has_skill else "caution" if doubtful else "good", headline, points)

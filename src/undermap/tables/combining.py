@@ -34,6 +34,7 @@ def combined(parts: list[Samples]) -> Samples:
         target_name=parts[0].target_name,
         depth_name=parts[0].depth_name,
         units=units,
+        bounds=(min(part.bounds[0] for part in parts), max(part.bounds[1] for part in parts)),
         embedding_origin=_origin(parts),
         coordinate_step=max(part.coordinate_step for part in parts),
         dropped={
@@ -64,6 +65,7 @@ def _in_units(part: Samples, units: str | None) -> Samples:
         raise InputError(f"{part.name} is in {part.units}, but an earlier table is in {units}. Convert one of them.")
     factor = PER_CENT[part.units] / PER_CENT[units]
     part = replace(part, target=part.target * factor, error=None if part.error is None else part.error * factor)
+    part = replace(part, bounds=(part.bounds[0] * factor, part.bounds[1] * factor))
     return part.noting(f"{part.target_name} was converted from {part.units} to {units}.")
 
 

@@ -84,6 +84,7 @@ def over_interval(samples: Samples, profiles: pd.Series, options: TableOptions) 
         target=usable["value"].to_numpy() / divisor,
         error=None if samples.error is None else np.sqrt(usable["variance"].to_numpy()) / divisor,
         dropped=dropped,
+        bounds=(samples.bounds[0], np.inf) if is_stock else samples.bounds,
     ).noting(f"Horizons were {how} over {low:g}-{high:g} cm, for {len(usable):,} of {len(first_rows):,} profiles.")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,8 @@ class Units:
 PERCENT = Unit("%", "(wt|mass|vol)?(percent|pct|perc|prozent)c?|gc?100g1?")
 # A mass fraction's units, each with its worth in per cent.
 PER_CENT = {"%": 1.0, "g/kg": 0.1}
+PER_MILLE = Unit("g/kg", "gc?(per)?kg1?|mgc?g1?|permille", 0.1)
+_SHARES = Units((PERCENT, PER_MILLE))
 # An amount on an area adds up over depth and over ground, where a content is averaged.
 STOCK_UNITS = "t C/ha"
 STOCKS = Units((Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"), Unit("kg C/m²", "kgc?(per)?m2", 10.0)))
@@ -217,14 +220,38 @@ def converted(samples: Samples, units: RowUnits, name: str) -> Samples:
     return samples.without(np.isnan(units.factor), "incomplete: no units")
 
 
-def within(samples: Samples, low: float, high: float, tolerated: float = 0.25) -> Samples:
+def within(
+    samples: Samples, low: float, high: float, tolerated: float = 0.25, remedy: str = "--units and --target"
+) -> Samples:
     """``samples`` less the impossible values. Many of them mean that the units are wrong."""
     impossible: Flags = (values_of(samples) < low) | (values_of(samples) > high)
-    bounds = f"{low:g} to {high:g} {samples.units}"
+    bounds = f"{low:g} to {high:g} {samples.units or ''}".strip()
     if impossible.sum() > max(tolerated * len(samples), 5):
-        complaint = f"is impossible: it falls outside {bounds}. Check --units and --target"
+        complaint = f"is impossible: it falls outside {bounds}. Check {remedy}"
         refuse_cells(samples, str(samples.target_name), impossible, complaint)
-    return samples.without(impossible, f"impossible value: outside {bounds}")
+    narrowed = max(low, samples.bounds[0]), min(high, samples.bounds[1])
+    return replace(samples.without(impossible, f"impossible value: outside {bounds}"), bounds=narrowed)
+
+
+def within_given(samples: Samples, given: Any) -> Samples:
+    """The same for ``--bounds``, which are in the units of the map."""
+    try:
+        low, high = given.split(",") if isinstance(given, str) else given
+        low, high = (
+            float(end if end is not None and str(end).strip() else open_end)
+            for end, open_end in ((low, "-inf"), (high, "inf"))
+        )
+    except TypeError, ValueError:
+        low = high = np.nan
+    if not low < high:
+        raise InputError(f"--bounds takes the lowest and the highest value, such as 0,14 or 0, but not {given!r}.")
+    return within(samples, low, high, remedy="--bounds")
+
+
+def ceiling_of(units: str | None) -> float | None:
+    """The whole, if these are units of a share."""
+    unit = _SHARES.named(units or "")
+    return None if unit is None else 100 / unit.factor
 
 
 def with_depth(samples: Samples, name: str, given_units: str | None, *, assume_metres: bool) -> Samples:

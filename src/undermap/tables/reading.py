@@ -15,7 +15,7 @@ from undermap.tables.embeddings import with_embeddings
 from undermap.tables.files import open_table
 from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
 from undermap.tables.horizons import over_interval, profile_numbers
-from undermap.tables.measurements import with_depth
+from undermap.tables.measurements import with_depth, within_given
 from undermap.tables.positions import locate
 from undermap.tables.samples import Samples
 from undermap.tables.years import with_years
@@ -52,6 +52,8 @@ def read_samples(
     tables = _opened(list(source) if isinstance(source, list | tuple) else [source])
     parts = [_read(table, target, options, layouts, needs_target or target is not None) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
+    if options.bounds is not None and samples.target is not None:
+        samples = within_given(samples, options.bounds)
     if options.dataset:
         require_column(samples, options.dataset, "--dataset")
     if options.where and not len(samples) and set(samples.dropped.values()) == {EXCLUDED_BY_WHERE}:

@@ -24,6 +24,7 @@ class Samples:
     target: Floats | None = None
     target_name: str | None = None
     units: str | None = None
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # outside which values were left out as impossible
     year: Ints | None = None
     depth: Floats | None = None  # metres
     depth_name: str | None = None

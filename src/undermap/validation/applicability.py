@@ -63,11 +63,12 @@ class Applicability:
     reference: Ints  # the rows that a place is compared with
     mean_distance: float
     threshold: float
+    reach: float  # metres: the farthest that a held-out row lay from the rows that predicted it
 
     @classmethod
-    def fit(cls, features: Floats, folds: Ints) -> Applicability:
+    def fit(cls, features: Floats, folds: Ints, held_out_ground: Floats) -> Applicability:
         """``features`` are standardised. Identical vectors, as from one coarse pixel, do not set the threshold."""
-        reference = reference_rows(features)
+        reference, reach = reference_rows(features), float(held_out_ground.max())
         some = (
             features if len(features) <= 2000 else features[np.random.default_rng(0).permutation(len(features))[:2000]]
         )
@@ -75,16 +76,17 @@ class Applicability:
         distances = held_out_distances(features, reference, folds, beyond=_ROUNDING * mean_distance)
         dissimilarities = distances[np.isfinite(distances)].astype(np.float64) / mean_distance
         if not len(dissimilarities):
-            return cls(reference, mean_distance, 0.0)
+            return cls(reference, mean_distance, 0.0, reach)
         first, third = np.quantile(dissimilarities, [0.25, 0.75])
-        return cls(reference, mean_distance, float(min(third + 1.5 * (third - first), dissimilarities.max())))
+        return cls(reference, mean_distance, float(min(third + 1.5 * (third - first), dissimilarities.max())), reach)
 
     def dissimilarity(self, distances: Floats) -> Floats:
         scaled = distances / np.float32(self.mean_distance)
         return np.where(scaled < _ROUNDING, np.float32(0), scaled)
 
-    def inside(self, dissimilarity: Floats) -> Flags:
-        return dissimilarity <= self.threshold * (1 + 1e-5)
+    def inside(self, dissimilarity: Floats, ground_distance: Floats) -> Flags:
+        """Ground beyond the reach of validation is unknown, whatever it looks like."""
+        return (dissimilarity <= self.threshold * (1 + 1e-5)) & (ground_distance <= self.reach)
 
 
 @dataclass(frozen=True)

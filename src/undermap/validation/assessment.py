@@ -6,28 +6,29 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 lazy import pandas as pd
-lazy from scipy.stats import wilcoxon
 
-from undermap.core.arrays import Flags, Floats, State
+from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.sharing import shared_property
 from undermap.features.encoding import surface_features
-from undermap.geo.globe import arc_length, to_xyz
+from undermap.geo.globe import arc_length, place_numbers, to_xyz
 from undermap.geo.region import Region
+from undermap.learners import LEARNERS
 from undermap.learners.estimator import Method, Training
 from undermap.validation.applicability import Applicability, DepthSupport
-from undermap.validation.folds import FOLDS, make_folds, spatial_blocks
+from undermap.validation.folds import FOLDS, make_folds
 from undermap.validation.held_out import HeldOut, hold_out, trend_only
 from undermap.validation.intervals import Calibration
 from undermap.validation.scores import Scores, interval_scores, scores
+from undermap.validation.skill import blocks_for_tests, gain_over
 lazy from undermap.tables.samples import Samples
 
 # With so many rows, a fifth held out changes the error no more than a tenth does.
 _ROWS_FOR_FEWER_FOLDS = 50_000
-_SKILL_TEST, _RIVAL_TEST = 0.01, 0.05
-# With fewer groups than this even a perfect model could hardly pass the test, so they are divided.
-_FEWEST_BLOCKS = 10
 _MUCH_FARTHER = 2.0
-_MOST_DATASETS = 50
+_MOST_DATASETS, _MOST_NAMED = 50, 5
+_MOST_BANDS, _ROWS_A_BAND = 8, 20
+# Embeddings that save this share of the error are worth their download.
+_LEAST_EMBEDDING_GAIN = 0.02
 INTERPOLATION = "kriging_without_embeddings"
 
 
@@ -62,11 +63,13 @@ class Skill(NamedTuple):
     has_skill: bool
     against: str  # the simplest baseline
     p_value: float
+    gain: float | None = None  # the share of its RMSE that is saved, on the scale that the model is judged on
 
 
 class EmbeddingGain(NamedTuple):
     against_interpolation: str  # better, worse or no clear difference
     p_value: float
+    gain: float | None = None
 
 
 class Reach(NamedTuple):
@@ -84,11 +87,52 @@ class Reach(NamedTuple):
         return mean_distance_m > _MUCH_FARTHER * max(self.mean_distance_m, self.held_out_distance_m)
 
 
-class ApplicableShare(NamedTuple):
-    """Of a map's cells. None where no map could be made."""
+class Mapped(NamedTuple):
+    """What a map of the region shows. A share is None where no map could be made."""
 
-    overall: float | None
-    by_depth: dict[str, float | None]
+    applicable_share: float | None = None  # of the cells that have values
+    applicable_share_by_depth: dict[str, float | None] | None = None
+    mapped_share: float | None = None  # of the region that was asked for
+
+    def entries(self) -> State:
+        known = {name: value for name, value in self._asdict().items() if value is not None}
+        return {"applicable_share": self.applicable_share} | known
+
+
+@dataclass(frozen=True)
+class ErrorProfile:
+    """What one RMSE does not tell."""
+
+    median: float  # of the errors' sizes
+    rmse_where_applicable: float  # from the validation that set what is applicable
+    by_depth: list[list[float]]  # the top, the bottom and the RMSE of bands that hold equal numbers of rows
+    folds_were_random: bool
+
+    def at_depth(self, depth: float) -> float | None:
+        """None far outside the depths that were tested."""
+        inside = [rmse for top, bottom, rmse in self.by_depth if top / 1.25 <= depth <= bottom * 1.25]
+        exactly = [rmse for top, bottom, rmse in self.by_depth if top <= depth <= bottom]
+        return max(exactly or inside, default=None)
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The rows that lie far from what the others predict. They count like any other."""
+
+    rows: list[int]  # in the file, for the few farthest
+    values: list[float]
+    mean_shift: float  # by which they move the samples' mean
+    # How many such values a sample holds is chance: the standard error of the shift, and the shift by one of them.
+    shift_error: float
+    shift_of_one: float
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How far the samples are from standing for the region."""
+
+    mean_bias: float  # their mean, less their mean weighted by the ground that each is nearest to
+    spread: float  # the standard deviation of their values about any trend with depth
 
 
 @dataclass(frozen=True)
@@ -110,7 +154,11 @@ class Assessment:
     n_dropped: int
     n_outliers: int
     rmse_without_outliers: float
-    applicable: ApplicableShare | None = None  # known once the region is mapped
+    # A model of format 1 lacks these.
+    errors: ErrorProfile | None = None
+    extremes: Extremes | None = None
+    sampling: Sampling | None = None
+    mapped: Mapped | None = None  # known once the region is mapped
     simulated: bool = False
     recalibrated: bool = False
 
@@ -124,6 +172,7 @@ class CrossValidation:
     held_out: HeldOut
     random: HeldOut
     region_distances: Floats
+    nearest_rows: Ints  # to each place that stands for the region
 
     @classmethod
     def run(cls, training: Training, method: Method, region: Region) -> CrossValidation:
@@ -136,7 +185,8 @@ class CrossValidation:
         held_out = random = hold_out(training, method, random_folds, "Validating with random folds")
         if not np.array_equal(folds, random_folds):
             held_out = hold_out(training, method, folds, f"Validating with {method.cv} folds", nearby=random)
-        return cls(method, region, held_out, random, arc_length(KDTree(xyz, balanced_tree=False).query(region_xyz)[0]))
+        distances, nearest = KDTree(xyz, balanced_tree=False).query(region_xyz)
+        return cls(method, region, held_out, random, arc_length(distances), nearest)
 
     @shared_property
     def baselines(self) -> dict[str, Floats]:
@@ -147,9 +197,10 @@ class CrossValidation:
         by_depth = {} if depth is None else {"depth_only": trend_only(training.y, depth, folds)}
         return by_depth | {"mean": trend_only(training.y, None, folds), INTERPOLATION: interpolated.prediction}
 
-    def assess(self, samples: Samples, outliers: Flags, rule: RuleOfThumb | None = None) -> Assessment:
-        y, predicted = self.held_out.training.y, self.held_out.prediction
-        baselines = {name: Scores.of(y, rival) for name, rival in self.baselines.items()}
+    def assess(self, samples: Samples, extreme: Flags, rule: RuleOfThumb | None = None) -> Assessment:
+        held_out, sites = self.held_out, self.held_out.training.sites
+        y, predicted, ground = held_out.training.y, held_out.prediction, held_out.errors.predictors.ground_distance
+        findings = self._for_region()
         if rule is not None:
             rows = np.isfinite(rule.values)
             ours = Scores.of(y[rows], predicted[rows])
@@ -159,29 +210,33 @@ class CrossValidation:
                 "model_rmse": ours.rmse,
                 "model_rmse_log": ours.rmse_log,
             }
-            baselines[rule.key] = RuleScores.of(y[rows], rule.values[rows], **beside)
+            findings["baselines"][rule.key] = RuleScores.of(y[rows], rule.values[rows], **beside)
         sizes = {} if samples.dataset is None else pd.Series(samples.dataset).value_counts().head(_MOST_DATASETS)
-        skill, embeddings = self._claims(~outliers)
         return Assessment(
-            **self._for_region(),
+            **findings,
+            applicability=Applicability.fit(surface_features(sites), held_out.folds, ground),
+            depth_radius=None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
             random=self._scores(self.random),
-            baselines=baselines,
             datasets={
-                str(name): (int(n), self._scores(self.held_out, samples.dataset == name)) for name, n in sizes.items()
+                str(name): (int(n), self._scores(held_out, samples.dataset == name)) for name, n in sizes.items()
             },
-            skill=skill,
-            embeddings=embeddings,
             n_dropped=len(samples.dropped),
-            n_outliers=int(outliers.sum()),
-            rmse_without_outliers=scores(y[~outliers], predicted[~outliers])["rmse"],
+            n_outliers=int(extreme.sum()),
+            rmse_without_outliers=scores(y[~extreme], predicted[~extreme])["rmse"],
+            errors=self._error_profile(findings["scores"].rmse),
+            extremes=self._extremes(samples.identifying_columns()["row"], extreme) if extreme.any() else None,
+            sampling=self._sampling(),
         )
 
     def recalibrate(self, earlier: Assessment) -> Assessment:
-        """The errors and intervals are found anew. The rivals are not run again."""
-        return replace(earlier, **self._for_region(), applicable=None, recalibrated=True)
+        """Errors, intervals and claims are found anew. What is applicable stays, or asking for more would widen it."""
+        known = earlier.errors.rmse_where_applicable if earlier.errors else earlier.scores.rmse
+        return replace(
+            earlier, **self._for_region(), errors=self._error_profile(known), mapped=Mapped(), recalibrated=True
+        )
 
     def _for_region(self) -> State:
-        held_out, sites = self.held_out, self.held_out.training.sites
+        held_out = self.held_out
         ground = held_out.errors.predictors.ground_distance
         return {
             "region": Reach(self.region.label, float(self.region_distances.mean()), float(ground.mean())),
@@ -189,8 +244,9 @@ class CrossValidation:
             "n_folds": len(held_out.targets),
             "scores": self._scores(held_out),
             "calibration": held_out.calibration,
-            "applicability": Applicability.fit(surface_features(sites), held_out.folds),
-            "depth_radius": None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
+            "baselines": {name: Scores.of(held_out.training.y, rival) for name, rival in self.baselines.items()},
+            "skill": self._skill(),
+            "embeddings": self._embedding_gain(),
         }
 
     def _scores(self, held_out: HeldOut, rows: Flags | slice = slice(None)) -> HeldOutScores:
@@ -198,27 +254,67 @@ class CrossValidation:
         lower, upper = (bound[rows] for bound in held_out.interval(level))
         return HeldOutScores.of(observed, held_out.prediction[rows], **interval_scores(observed, lower, upper, level))
 
-    def _claims(self, kept: Flags) -> tuple[Skill, EmbeddingGain]:
-        """Whether the model beats the simplest rival, and whether it beats interpolation, beyond chance.
+    def _judged(self, values: Floats) -> Floats:
+        """A median is the best guess in logarithms, so it is judged in them."""
+        y = self.held_out.training.y
+        in_logs = self.method.statistic == "median" and self.method.transform == "log" and y.min() > 0
+        return np.log(np.maximum(values, y.min() / 100)) if in_logs else values
 
-        Neighbouring errors are alike, so the paired tests count blocks, not rows. They rank the blocks, or the one with
-        the largest values would drown the rest.
-        """
+    @shared_property
+    def _blocks(self) -> Ints:
+        return blocks_for_tests(self.held_out.training.sites.xyz, self.held_out.training.groups)
+
+    def _skill(self) -> Skill:
         training = self.held_out.training
-        blocks = spatial_blocks(training.sites.xyz, groups=training.groups)
-        if blocks.max() + 1 < _FEWEST_BLOCKS:
-            blocks = spatial_blocks(training.sites.xyz)
+        y = self._judged(training.y)
+        simplest = trend_only(y, training.sites.depth, self.held_out.folds)
+        gain = gain_over(simplest, self._judged(self.held_out.prediction), y, self._blocks)
+        return Skill(gain.is_clear(), next(iter(self.baselines)), gain.p_value, gain.share)
 
-        def excess_over(rival: str) -> Floats:
-            return ((self.held_out.prediction - training.y) ** 2 - (self.baselines[rival] - training.y) ** 2)[kept]
+    def _embedding_gain(self) -> EmbeddingGain:
+        training = self.held_out.training
+        y, ours, plain = map(self._judged, (training.y, self.held_out.prediction, self.baselines[INTERPOLATION]))
+        gain, loss = gain_over(plain, ours, y, self._blocks), gain_over(ours, plain, y, self._blocks)
+        better = gain.is_clear(_LEAST_EMBEDDING_GAIN) and bool(np.ptp(training.sites.embeddings, axis=0).any())
+        if better and not LEARNERS[self.method.learner].uses_position and training.sites.covariates.size:
+            # The gain could be the learner's own, with the covariates.
+            alike = hold_out(
+                replace(training, sites=training.sites.without_embeddings()), self.method, self.held_out.folds
+            )
+            better = gain_over(self._judged(alike.prediction), ours, y, self._blocks).is_clear(_LEAST_EMBEDDING_GAIN)
+        outcome = "better" if better else "worse" if loss.is_clear(_LEAST_EMBEDDING_GAIN) else "no clear difference"
+        return EmbeddingGain(outcome, gain.p_value, gain.share)
 
-        def p_better(rival: str) -> float:
-            by_block = np.bincount(blocks[kept], excess_over(rival))
-            unequal = by_block[by_block != 0]
-            return float(wilcoxon(unequal, alternative="less", method="exact").pvalue) if len(unequal) else 1.0
+    def _error_profile(self, rmse_where_applicable: float) -> ErrorProfile:
+        errors, depth = self.held_out.prediction - self.held_out.training.y, self.held_out.training.sites.depth
+        bands = []
+        if depth is not None and np.ptp(depth) > 0:
+            ranks = pd.Series(depth).rank(pct=True).to_numpy()
+            band_of = np.ceil(ranks * np.clip(len(depth) // _ROWS_A_BAND, 1, _MOST_BANDS))
+            for rows in (band_of == band for band in np.unique(band_of)):
+                bands.append(
+                    [float(depth[rows].min()), float(depth[rows].max()), float(np.mean(errors[rows] ** 2) ** 0.5)]
+                )
+        return ErrorProfile(
+            float(np.median(np.abs(errors))), rmse_where_applicable, bands, self.held_out is self.random
+        )
 
-        simplest = next(iter(self.baselines))
-        p_skill, p_gain = p_better(simplest), p_better(INTERPOLATION)
-        gain = "better" if p_gain < _RIVAL_TEST else "worse" if p_gain > 1 - _RIVAL_TEST else "no clear difference"
-        has_skill = bool(p_skill < _SKILL_TEST and excess_over(simplest).mean() < 0)
-        return Skill(has_skill, simplest, p_skill), EmbeddingGain(gain, p_gain)
+    def _extremes(self, line_numbers: Ints, extreme: Flags) -> Extremes:
+        y = self.random.training.y
+        shifts = (y - self.random.prediction)[extreme] / len(y)
+        named = np.flatnonzero(extreme)[np.argsort(-np.abs(shifts))[:_MOST_NAMED]]
+        variance = float(shifts @ shifts)
+        return Extremes(
+            line_numbers[named].tolist(),
+            y[named].tolist(),
+            float(y.mean() - y[~extreme].mean()),
+            variance**0.5,
+            float(np.sum(shifts**3)) / (variance or 1.0),
+        )
+
+    def _sampling(self) -> Sampling:
+        training = self.held_out.training
+        departures = training.y - trend_only(training.y, training.sites.depth, self.random.folds)
+        places = place_numbers(training.sites.xyz)
+        by_place = np.bincount(places, departures) / np.bincount(places)
+        return Sampling(float(departures.mean() - by_place[places[self.nearest_rows]].mean()), float(departures.std()))

@@ -1,12 +1,12 @@
 """Predictions for rows that took no part in the fit, with the intervals that the other folds would give them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from undermap.core.arrays import Floats, Ints
+from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.sharing import shared_property
 from undermap.features.encoding import surface_features
 from undermap.learners.estimator import Method, Training, fit_estimator
@@ -14,6 +14,9 @@ from undermap.learners.target import TargetScale
 from undermap.validation.applicability import held_out_distances, reference_rows
 from undermap.validation.folds import Fold, cross_predict, distance_to_other_folds, for_each_fold, in_row_order
 from undermap.validation.intervals import Calibration, ErrorPredictors, HeldOutErrors, calibrate, conformal_bounds
+
+_EXTREME = 6.0  # deviations
+_FEWEST_FOR_SMEARING = 10
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,39 @@ class HeldOut:
     @shared_property
     def prediction(self) -> Floats:
         """In the user's units."""
-        return self._in_units(self.errors.predictors.mean, self.spreads * (self.statistic == "mean"))
+        return self._in_units(self.errors.predictors.mean, self.spreads if self.statistic == "mean" else None)
+
+    @shared_property
+    def extreme(self) -> Flags:
+        """Rows that lie many deviations from their prediction, and are not just neighbours of one that does."""
+        off = self.residuals - np.median(self.residuals)
+        measured = self.errors.predictors.mean + self.errors.values
+        own_doing = np.abs(measured - np.median(measured)) > np.abs(self.errors.values) / 2
+        return (np.abs(off) > _EXTREME * np.quantile(np.abs(off), 0.9) / 1.645) & own_doing
+
+    def smeared(self, target: TargetScale, rows: Flags | bool = True) -> TargetScale:
+        """A logarithmic scale with the factor that makes the means of ``rows`` add up to their values (Duan, 1983).
+
+        Without it, a tail that is heavier than a normal one would be missing from the map and from every total.
+        """
+        values, means, log_errors = self._in_logs
+        if target.log_offset is None or (rows := rows & np.isfinite(values)).sum() < _FEWEST_FOR_SMEARING:
+            return target
+        # The errors' own mean is chance, and would add noise.
+        return replace(target, smearing=float(values[rows].sum() / means[rows].sum() / np.exp(log_errors[rows].mean())))
+
+    @shared_property
+    def _in_logs(self) -> Floats:
+        """For rows whose fold took logarithms: the value and its lognormal mean, offset alike, and the error."""
+        found, plain = np.full((3, len(self.folds)), np.nan), self.training.sites.without_embeddings()
+        for fold, target in enumerate(self.targets):
+            if target.log_offset is not None:
+                rows, means = self.folds == fold, self.errors.predictors.mean
+                sites, unsmeared = plain.take(rows), replace(target, smearing=1.0)
+                found[0, rows] = self.training.y[rows] + target.log_offset
+                found[1, rows] = unsmeared.mean(means[rows], self.spreads[rows], sites) + target.log_offset
+                found[2, rows] = self.errors.values[rows] * target.location(sites)[1]
+        return found
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         multiples = for_each_fold(
@@ -78,7 +113,11 @@ def hold_out(
         None if variances[0] is None else in_row_order(folds, variances),
     )
     calibration, spreads = calibrate(errors, folds, None if nearby is None else nearby.errors)
-    return HeldOut(training, folds, list(targets), errors, spreads, calibration, method.statistic)
+    found = HeldOut(training, folds, list(targets), errors, spreads, calibration, method.statistic)
+    smeared = for_each_fold(
+        folds, lambda fold: (nearby or found).smeared(targets[fold.number], fold.training), threads=1
+    )
+    return replace(found, targets=smeared)
 
 
 def trend_only(y: Floats, depth: Floats | None, folds: Ints) -> Floats:

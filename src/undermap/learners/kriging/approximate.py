@@ -111,6 +111,11 @@ class LocalField:
             nearest[block] = distances[:, 0]
         return field, nearest
 
+    def ignored_excess(self) -> float:
+        """The sum of what the extreme rows hold beyond the field, which gives them no weight."""
+        ignored = self.noise >= _IGNORED_NOISE
+        return float(np.sum(self.values[ignored] - self.predict(self.xyz[ignored])[0]))
+
     def neighbours_of(self, row: int) -> Ints:
         return self._tree.query(self.xyz[row], k=min(NEIGHBOURS, len(self.xyz)))[1]
 

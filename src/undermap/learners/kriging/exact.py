@@ -1,4 +1,4 @@
-"""Exact kriging: one factorisation of the samples' covariance, and the rows too wild to be allowed to steer it."""
+"""Exact kriging: one factorisation of the samples' covariance, and the rows too extreme for it."""
 
 import numpy as np
 
@@ -56,6 +56,18 @@ class Conditioned:
             precisions -= column**2 / column[worst]
             removed = np.vstack([removed, column / np.sqrt(column[worst])])
             outliers[worst] = True
+
+    def place_excess(self, excess: Floats) -> tuple[Floats, float]:
+        """Divide what extreme rows hold beyond the rest: weights for a part that stays near them, and a constant.
+
+        It stays near them as far as they predict each other, as cores of one bog do. Scattered ones show only that
+        such values occur, and so raise the whole map.
+        """
+        weights = (self.whitener @ excess.astype(self.whitener.dtype)) @ self.whitener
+        from_others = excess - weights / np.einsum("ij,ij->j", self.whitener, self.whitener)
+        from_others -= from_others.mean()
+        local = float(np.clip(excess @ from_others / (from_others @ from_others), 0, 1))
+        return local * weights, (1 - local) * float(excess.mean())
 
 
 def outlier_limit(residuals: Floats) -> float:

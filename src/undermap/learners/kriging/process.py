@@ -1,4 +1,4 @@
-"""A fitted Gaussian process: tuned, cleared of gross errors, and solved exactly or approximately by its size."""
+"""A fitted Gaussian process: tuned without its extreme rows, and solved with them, exactly or approximately."""
 
 from dataclasses import dataclass
 
@@ -80,9 +80,15 @@ def fit_process(
     sites = metric.place(sites)
     if len(y) > exact_rows:
         expansion, local, outliers = solve_approximately(covariance, sites, standard, known_noise, suspects, rng)
-        return ProcessFit(Process(centre, scale, metric, expansion, local), outliers, None)
+        unexplained = local.ignored_excess() / len(y)
+        return ProcessFit(Process(centre + scale * unexplained, scale, metric, expansion, local), outliers, None)
     conditioned = Conditioned(
         covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance, len(y))
     )
     weights, outliers = conditioned.weights(standard, suspects)
+    if outliers.any():
+        excess = np.zeros(len(y))
+        excess[outliers] = standard[outliers] - Expansion(covariance, sites, weights).exactly(sites.take(outliers))
+        local_weights, everywhere = conditioned.place_excess(excess)
+        weights, centre = weights + local_weights, centre + scale * everywhere
     return ProcessFit(Process(centre, scale, metric, Expansion(covariance, sites, weights)), outliers, conditioned)

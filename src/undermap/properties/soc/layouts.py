@@ -13,6 +13,7 @@ from undermap.tables.columns import find_column, list_columns, numbers, recognis
 from undermap.tables.files import open_table
 from undermap.tables.measurements import (
     PER_CENT,
+    PER_MILLE,
     PERCENT,
     STOCK_UNITS,
     STOCKS,
@@ -29,9 +30,7 @@ from undermap.tables.measurements import (
 )
 from undermap.tables.samples import Samples
 
-CARBON = Units(
-    (PERCENT, Unit("g/kg", "gc?(per)?kg1?|mgc?g1?|permille", 0.1), *STOCKS.units), "--units", "(s?oc|carbon)?units?"
-)
+CARBON = Units((PERCENT, PER_MILLE, *STOCKS.units), "--units", "(s?oc|carbon)?units?")
 _DENSITY = Units((Unit("g/cm³", "g(cm3|cc)|(t|mg)m3|kg(dm3|l)"), Unit("kg/m³", "kgm3", 0.001)))
 _SHARE = Units((Unit("fraction", "frac(tion)?|proportion"), Unit("%", PERCENT.spellings, 0.01)))
 _CARBON = "soc|oc|toc|corg|orgc|(soil)?organiccarbon"

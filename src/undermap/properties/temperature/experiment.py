@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.inspection import permutation_importance
@@ -15,7 +16,7 @@ from undermap.core.errors import InputError
 from undermap.features.encoding import Encoding, surface_features
 from undermap.features.predictors import Predictors, Values
 from undermap.features.sites import Sites
-from undermap.geo.globe import to_lonlat, wrap_longitude
+from undermap.geo.globe import arc_length, to_lonlat, wrap_longitude
 from undermap.geo.grid import Grid
 from undermap.geo.region import Region
 from undermap.learners.estimator import Method, Training, fit_estimator
@@ -222,11 +223,12 @@ def map_networks(experiment: Experiment, encoding: Encoding, cells: GridCells) -
     grid, values, wells = cells.grid, cells.values, experiment.training.sites
     xyz, tested = grid.xyz()[cells.numbers], experiment.tested.astype(int)
     assert wells.depth is not None
-    radius = DepthSupport.radius_for(wells.xyz, distance_to_other_folds(wells.xyz, tested)[experiment.tested])
-    support = DepthSupport(wells.xyz, wells.depth, radius)
+    reached = distance_to_other_folds(wells.xyz, tested)[experiment.tested]
+    support = DepthSupport(wells.xyz, wells.depth, DepthSupport.radius_for(wells.xyz, reached))
     known, sites = surface_features(wells), encoding.sites(values, xyz, np.zeros(len(xyz)))
-    area = Applicability.fit(known, tested)
-    familiar = area.inside(area.dissimilarity(nearest_distance(surface_features(sites), known[area.reference])))
+    area = Applicability.fit(known, tested, reached)
+    unlike = area.dissimilarity(nearest_distance(surface_features(sites), known[area.reference]))
+    familiar = area.inside(unlike, arc_length(KDTree(wells.xyz).query(xyz)[0]))
 
     def on_grid(predicted: Floats, depth: float) -> Floats:
         bands = np.full((2, grid.size), np.nan, np.float32)

@@ -83,7 +83,7 @@ def _median_vs30(model: Model, name: str) -> Model:
 def _classes_at_points(
     model: Model, options: PredictOptions, preset: Layouts, classification: Classification
 ) -> PredictResult:
-    files = claim_outputs(table_file(options.out), options, model.recipe.inputs)
+    files = claim_outputs(table_file(options.out), options, model.inputs)
     model, overlay = for_points(model, options.points, options, preset)
     prediction = model.predict(overlay.values, overlay.samples.xyz)
     layers = prediction.layers(options.level)
@@ -132,7 +132,7 @@ def _shakemap(model: Model, options: PredictOptions) -> PredictResult:
 def _output(model: Model, options: PredictOptions, what: str, usual_name: str, *suffixes: str) -> Path:
     if (out := output_named(options.out, usual_name, suffixes)) is None:
         raise InputError(f"{what} needs an --out that ends in {' or '.join(suffixes)}, such as {usual_name}.")
-    return claim_outputs([out], options, model.recipe.inputs)[0]
+    return claim_outputs([out], options, model.inputs)[0]
 
 
 def _converted_map[Outcome](

@@ -20,8 +20,7 @@ from undermap.features.selection import Inputs
 from undermap.geo.globe import WGS84, place_numbers, reproject, to_xyz
 from undermap.geo.region import Region
 from undermap.learners.estimator import Method, Training
-from undermap.learners.target import check_transform
-from undermap.model.fitting import Conventions, method_for, training_of
+from undermap.model.fitting import Conventions, method_for, training_of, within_bounds
 from undermap.options import CompareOptions, FitOptions, as_list
 from undermap.sources.rasters import RasterSource
 from undermap.sources.regions import open_region
@@ -133,7 +132,7 @@ class Comparison:
         overlay, region, polygons = inputs.overlay(), inputs.region, _polygons(options)
         method = method_for(FitOptions(options.samples, transform=options.transform, seed=options.seed), preset)
         samples, (encoding, training) = overlay.samples, training_of(overlay)
-        check_transform(method.transform, training.y, str(samples.target_name))
+        method = within_bounds(method, samples)
         groups, notes = training.groups, []
         if polygons is not None:
             labels, outside = _groups_from_polygons(polygons, samples)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
+from scipy.special import stdtrit
 
 from undermap.core.arrays import Floats, Ints
 from undermap.core.running import in_parallel
@@ -22,6 +23,7 @@ from undermap.tables.samples import Samples
 from undermap.tables.writing import with_columns
 
 MOST_PROBES = 4096
+KEPT_BIAS, UNKNOWN = 0.5, 0.0
 _FEWEST_PROBES, _PROBES_A_SAMPLE = 256, 8
 _PROBES_FOR_SCALING = 32
 _ROWS_AT_ONCE = 512
@@ -85,7 +87,9 @@ class Intervals:
 
     def __init__(self, model: Model, posterior: Posterior, places: Sites, level: float) -> None:
         self.target, self.posterior = model.estimator.target, posterior
-        self.multiples = np.array(model.assessment.calibration.bounds(level))
+        self.assessment, self.n_samples = model.assessment, len(posterior.sites)
+        # The error of a mean is nearly normal, whatever that of a measurement is.
+        self.multiple = float(stdtrit(self.n_samples - 1, (1 + level) / 2))
         self.known, self.weights = posterior.near(posterior.process.metric.place(places))
 
     def of(self, average: Average, probes: Probes) -> tuple[float, float]:
@@ -95,17 +99,33 @@ class Intervals:
         shares = probes.hectares / probes.hectares.sum()
         variance = self._variance(probes, shares * slopes(self.target, probes.sites, probes.expected))
         variance = variance * self._scaling(probes.thinned(_PROBES_FOR_SCALING)) + average.sampling_variance
+        variance += self._variance_of_sampling(average)
+        sides = np.array([-self.multiple, self.multiple])
         if (offset := self.target.log_offset) is None:
-            bounds = average.mean + self.multiples * np.sqrt(variance)
+            bounds = average.mean + sides * np.sqrt(variance)
         else:
             # A sum of lognormal values is close to lognormal. The scatter that averages out lifts the mean by half
             # its variance, which is itself uncertain (as in Cox's interval for a lognormal mean).
             in_logs = variance / float(shares @ probes.expected + offset) ** 2
             scatter = float(shares @ (self.target.location(probes.sites)[1] * np.minimum(probes.spread, 1)) ** 2)
             median = (average.mean + offset) * np.exp(-min(in_logs, scatter) / 2)
-            bounds = median * np.exp(self.multiples * np.sqrt(in_logs * (1 + max(scatter - in_logs, 0) / 2))) - offset
-        bounds = np.maximum(bounds, 0) if self.target.never_negative else bounds
-        return min(float(bounds[0]), average.mean), max(float(bounds[1]), average.mean)
+            bounds = median * np.exp(sides * np.sqrt(in_logs * (1 + max(scatter - in_logs, 0) / 2))) - offset
+        if extremes := self.assessment.extremes:
+            # Wilson's interval for a small count, which reaches farther on the side that the extremes lie on.
+            lean = self.multiple * extremes.shift_of_one / 2
+            theirs = self.multiple * (lean + np.array([-1, 1]) * np.hypot(extremes.shift_error, lean))
+            bounds = average.mean + np.array([-1, 1]) * np.hypot(bounds - average.mean, theirs)
+        lower, upper = self.target.bounded(bounds)
+        return min(float(lower), average.mean), max(float(upper), average.mean)
+
+    def _variance_of_sampling(self, average: Average) -> float:
+        """What the process cannot see: samples that favour some ground, and ground that they say nothing of."""
+        if (sampling := self.assessment.sampling) is None:
+            return 0.0
+        bias = max(sampling.mean_bias**2 - 0.3 * sampling.spread**2 / self.n_samples, 0.0)
+        explained = max(self.assessment.random.r2 or 0.0, 1e-3)
+        kept = min(KEPT_BIAS * (1 - explained) / explained, 1.0)
+        return kept**2 * bias + (UNKNOWN * (1 - average.applicable_share) * sampling.spread) ** 2
 
     def _variance(self, probes: Probes, factors: Floats) -> float:
         """The mean square error of the sum of ``factors`` times the map, in the process's own scale."""
