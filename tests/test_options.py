@@ -69,6 +69,13 @@ def test_a_mistaken_option_is_named_before_any_file_is_read(keywords, message):
         undermap.fit("absent.csv", "y", **keywords)
 
 
+def test_a_missing_table_is_named():
+    with pytest.raises(undermap.InputError, match="A table is a path"):
+        undermap.fit(samples=None, target="y")
+    with pytest.raises(TypeError, match="missing a required argument: 'samples'"):
+        undermap.fit()
+
+
 def test_none_means_the_default(mapped):
     result = undermap.fit(mapped.samples, "y", embeddings=mapped.raster, level=None, cv=None, seed=None, quiet=True)
     assert result.metrics["validation"] == mapped.result.metrics["validation"]

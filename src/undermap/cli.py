@@ -42,7 +42,10 @@ def main() -> None:
     app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
     app.callback(help=undermap.__doc__)(_root)
     for name, (function, declared) in COMMANDS.items():
-        app.command(name, help=declared.__doc__)(_callback(function, declared))
+        # Describing the options of every command would take a quarter of the time to start.
+        app.command(name, help=declared.__doc__)(
+            _callback(function, declared) if name in sys.argv[1:] else lambda: None
+        )
     try:
         app(prog_name="undermap")
     except UndermapError as error:

@@ -94,7 +94,9 @@ _Samples = Annotated[
 _Target = Annotated[str | None, Help("The column that holds the measurements.", "COL")]
 _OutFolder = Annotated[File | None, Help("The folder to write into.", "DIR", needed=True)]
 _OutFile = Annotated[File | None, Help("The file to write.", "FILE", needed=True)]
-_Model = Annotated[ModelSource, Help("A model.undermap file, or the folder that holds one.", "MODEL")]
+_Model = Annotated[
+    ModelSource, Help("A model.undermap file or its folder; in Python, also the result of fit.", "MODEL")
+]
 _Year = Annotated[int | str | None, Help("The annual layer, or a column of years or dates.", "YEAR|COL")]
 _Property = Annotated[
     str | None, Help("A preset of units, transform, scale, covariates and extra outputs.", "{properties}")
@@ -123,9 +125,9 @@ class RunOptions(Options):
             Limits(0, 2**31 - 1, f"must be a whole number from 0 to {2**31 - 1}"),
         ),
     ] = 0
-    threads: Annotated[int | None, Help("Default: one for each core.", "N", Limits(1, inf, "must be at least 1"))] = (
-        None
-    )
+    threads: Annotated[
+        int | None, Help("Default: one for each core.", "N", Limits(1, inf, "must be a whole number of at least 1"))
+    ] = None
     overwrite: Annotated[bool, Help("Replace existing outputs.")] = False
     quiet: Annotated[bool, Help("Print nothing but errors.")] = False
     yes: Annotated[bool, Help("Go ahead with a very large download.")] = False

@@ -19,15 +19,19 @@ def command[**Given, Declared: RunOptions, Outcome](
     options: list[Option] = declared.declared()  # type: ignore[attr-defined]
 
     def decorate(steps: Callable[[Declared], Outcome]) -> Callable[Given, Outcome]:
+        result = signature(steps).return_annotation
+        public = Signature(list(map(_parameter, options)), return_annotation=result)
+        optional = {option.name for option in options if option.default is not MISSING}
+
         @wraps(steps)
         def run(*arguments: Any, **keywords: Any) -> Outcome:
-            _refuse_unknown(keywords, [option.name for option in options], steps.__name__)
-            given = declared(*arguments, **{name: value for name, value in keywords.items() if value is not None})
+            _refuse_unknown(keywords, list(public.parameters), steps.__name__)
+            named = public.bind(*arguments, **keywords).arguments
+            given = declared(**{name: v for name, v in named.items() if v is not None or name not in optional})  # type: ignore[call-arg]
             with running(threads=given.threads, quiet=given.quiet):
                 return steps(given)
 
-        result = signature(steps).return_annotation
-        run.__signature__ = Signature(list(map(_parameter, options)), return_annotation=result)  # type: ignore[attr-defined]
+        run.__signature__ = public  # type: ignore[attr-defined]
         run.__annotations__ = {option.name: option.type for option in options} | {"return": result}
         described = "".join(f"{o.name} : {formatannotation(o.type)}\n    {o.help.text}\n" for o in options)
         run.__doc__ = (steps.__doc__ or "").replace("Returns\n", f"Parameters\n----------\n{described}\nReturns\n", 1)

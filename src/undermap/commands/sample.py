@@ -13,10 +13,7 @@ from undermap.core.embedding import EMBEDDING
 from undermap.core.outputs import claim_outputs
 from undermap.features.overlay import Overlay
 from undermap.features.selection import select_predictors
-from undermap.options import (
-    InputOptions,
-    SampleOptions,
-)
+from undermap.options import InputOptions, SampleOptions
 from undermap.properties import property_for
 from undermap.tables.embeddings import ORIGIN_COLUMNS
 from undermap.tables.reading import read_samples

@@ -11,6 +11,8 @@ from undermap.core.arrays import Floats, Ints
 WGS84 = "EPSG:4326"
 EARTH_RADIUS = 6_371_008.8
 METRES_PER_DEGREE = EARTH_RADIUS * np.pi / 180
+# A position that has been rounded and projected again may move this far.
+SAME_PLACE_METRES = 1.5
 # The EPSG codes of the 60 UTM zones on WGS84, from 180° W eastwards.
 UTM_NORTH, UTM_SOUTH = range(32601, 32661), range(32701, 32761)
 

@@ -42,7 +42,7 @@ def for_points(
     model: Model,
     points: Any,
     options: InputOptions,
-    layouts: Layouts,
+    preset: Layouts,
     *,
     target: str | None = None,
     read_depth: bool = True,
@@ -54,7 +54,7 @@ def for_points(
     quantity, read_depth = model.quantity, read_depth and model.has_depth
     if read_depth and options.depth is None and quantity.depth_column is not None:
         options = replace(options, depth=quantity.depth_column, depth_units=options.depth_units or quantity.depth_units)
-    samples = read_samples(points, target, options, layouts)
+    samples = read_samples(points, target, options, preset)
     if not read_depth:
         samples = replace(samples, depth=None)
     elif samples.depth is None:

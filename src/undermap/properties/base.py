@@ -73,7 +73,4 @@ class Property:
 
     def paper(self, options: CompareOptions) -> Result:
         """Repeat the published experiment."""
-        raise InputError(
-            "--protocol paper needs --property vs30 or --property temperature. "
-            "The analyses of the soil carbon paper are in 'undermap explain'."
-        )
+        raise InputError("--protocol paper needs a --property that has a published experiment, such as vs30.")

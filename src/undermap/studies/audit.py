@@ -11,7 +11,7 @@ from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.errors import InputError
 from undermap.core.numbers import amount, number
 from undermap.core.progress import notice
-from undermap.geo.globe import place_numbers
+from undermap.geo.globe import SAME_PLACE_METRES, place_numbers
 from undermap.learners.estimator import Training
 from undermap.model.model import Model, Quantity
 from undermap.studies.suggest import STRATUM, STRATUM_SHARE
@@ -21,7 +21,6 @@ from undermap.tables.samples import Samples
 from undermap.validation.folds import spatial_blocks
 
 CONFIDENCE = 0.95
-_SAME_PLACE_METRES = 1.5
 _ANOTHER_UNIT = 6.0
 
 
@@ -100,7 +99,7 @@ def _in_training(training: Training, xyz: Floats, observed: Floats, coordinate_s
     tree = KDTree(training.sites.xyz, balanced_tree=False)
     distances, nearest = tree.query(xyz, k=min(8, len(training.y)))
     copied = (distances <= 0.75 * coordinate_step) & np.isclose(training.y[nearest], observed[:, None], rtol=1e-9)
-    return (distances[:, 0] <= _SAME_PLACE_METRES) | copied.any(axis=1)
+    return (distances[:, 0] <= SAME_PLACE_METRES) | copied.any(axis=1)
 
 
 @dataclass(frozen=True)

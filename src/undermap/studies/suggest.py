@@ -16,17 +16,14 @@ from undermap.features.overlay import Overlay
 from undermap.features.predictors import SPARSE_PLACES, Predictors
 from undermap.features.selection import Defaults, select_predictors
 from undermap.features.sites import Sites
-from undermap.geo.globe import EARTH_RADIUS, WGS84, arc_length, reproject, wrap_longitude
+from undermap.geo.globe import EARTH_RADIUS, SAME_PLACE_METRES, WGS84, arc_length, reproject, wrap_longitude
 from undermap.geo.region import Region
 from undermap.learners.estimator import Estimator, Training
 from undermap.learners.kriging.covariance import Covariance
 from undermap.learners.kriging.exact import Conditioned
 from undermap.model.domain import for_points, for_region
 from undermap.model.model import Model
-from undermap.options import (
-    InputOptions,
-    SuggestOptions,
-)
+from undermap.options import InputOptions, SuggestOptions
 from undermap.sources.regions import open_region
 from undermap.studies.posterior import Posterior, slopes
 from undermap.tables.reading import read_samples
@@ -36,7 +33,6 @@ from undermap.tables.writing import with_columns
 _CANDIDATES, _TARGETS = 4000, 3000
 _MOST_LISTED = 8000
 _MOST_TRIES = 8_000_000
-_SAME_PLACE_METRES = 1.5
 _ROWS_AT_ONCE = 512
 _CLOSEST_METRES = 1.0
 _SAYS_NOTHING = 1e12
@@ -52,7 +48,7 @@ class Survey(NamedTuple):
 
 
 def open_survey(
-    model: Model | None, n: int, given: SuggestOptions, defaults: Defaults, rng: np.random.Generator
+    model: Model | None, n: int, given: SuggestOptions, preset: Defaults, rng: np.random.Generator
 ) -> Survey:
     """The mask narrows the candidates alone. A table of candidates stands for the region if nothing else can."""
     options, points = replace(given.as_group(InputOptions), mask=None), given.points
@@ -63,21 +59,21 @@ def open_survey(
     calibrated, candidates, anywhere = model, None, replace(options, region=None)
     if options.region is not None and open_region(options.region).places is not None:
         plain = replace(anywhere, x=None, y=None, crs=None, where=None)
-        calibrated, targets = _listed(model, options.region, plain, defaults)
-        candidates = targets if points is None else _listed(model, points, anywhere, defaults)[1]
+        calibrated, targets = _listed(model, options.region, plain, preset)
+        candidates = targets if points is None else _listed(model, points, anywhere, preset)[1]
     else:
         if points is not None:
-            calibrated, candidates = _listed(model, points, options, defaults)
+            calibrated, candidates = _listed(model, points, options, preset)
         if candidates is not None and _stands_for_region(candidates, model, options):
             targets = candidates
         else:
-            calibrated, predictors, region = _open_region(model, options, defaults)
+            calibrated, predictors, region = _open_region(model, options, preset)
             diggable = None if candidates else open_region(replace(region, places=None), given.mask)
             targets, drawn = _drawn(region, diggable, predictors, n, rng, yes=options.yes)
             candidates = candidates or drawn
     allowed = open_region(Region("everywhere", ()), given.mask).contains(candidates.samples.lon, candidates.samples.lat)
     if model is not None:
-        allowed &= model.ground_distance(candidates.samples.xyz) > _SAME_PLACE_METRES
+        allowed &= model.ground_distance(candidates.samples.xyz) > SAME_PLACE_METRES
     if allowed.sum() < n:
         raise InputError(
             f"-n asks for {n:,} places, but only {allowed.sum():,} candidates have embeddings, lie in the region and "
@@ -91,10 +87,10 @@ def open_survey(
     )
 
 
-def _listed(model: Model | None, table: Any, options: InputOptions, defaults: Defaults) -> tuple[Model | None, Overlay]:
+def _listed(model: Model | None, table: Any, options: InputOptions, preset: Defaults) -> tuple[Model | None, Overlay]:
     if model is not None:
-        return for_points(model, table, options, defaults, read_depth=False)
-    inputs = select_predictors(read_samples(table, None, options, defaults), options, defaults)
+        return for_points(model, table, options, preset, read_depth=False)
+    inputs = select_predictors(read_samples(table, None, options, preset), options, preset)
     outside = ~inputs.region.contains(inputs.samples.lon, inputs.samples.lat)
     return None, replace(inputs, samples=inputs.samples.without(outside, "outside the region")).overlay()
 
@@ -108,13 +104,13 @@ def _stands_for_region(candidates: Overlay, model: Model | None, options: InputO
 
 
 def _open_region(
-    model: Model | None, options: InputOptions, defaults: Defaults
+    model: Model | None, options: InputOptions, preset: Defaults
 ) -> tuple[Model | None, Predictors, Region]:
     if model is not None:
         return for_region(model, options)
     if options.region is None and not Path(str(options.embeddings)).exists():
         raise InputError("Give a MODEL, or for a first survey say where: --region, --points or an --embeddings raster.")
-    inputs = select_predictors(Samples.at("the region", *np.empty((2, 0))), options, defaults)
+    inputs = select_predictors(Samples.at("the region", *np.empty((2, 0))), options, preset)
     return None, inputs.predictors, inputs.region
 
 

@@ -43,14 +43,14 @@ def read_places(source: Any) -> Samples:
 
 
 def read_samples(
-    source: Any, target: str | None, options: TableOptions, layouts: Layouts, *, needs_target: bool = False
+    source: Any, target: str | None, options: TableOptions, preset: Layouts, *, needs_target: bool = False
 ) -> Samples:
     """Read a path, a (Geo)DataFrame, or a list of them.
 
-    Without a ``target`` the rows are only places, unless ``needs_target``: then ``layouts`` must know the column.
+    Without a ``target`` the rows are only places, unless ``needs_target``: then the preset must know the column.
     """
     tables = _opened(list(source) if isinstance(source, list | tuple) else [source])
-    parts = [_read(table, target, options, layouts, needs_target or target is not None) for table in tables]
+    parts = [_read(table, target, options, preset, needs_target or target is not None) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.dataset:
         require_column(samples, options.dataset, "--dataset")
@@ -78,7 +78,7 @@ def _opened(sources: list[Any]) -> list[Samples]:
     ]
 
 
-def _read(samples: Samples, target: str | None, options: TableOptions, layouts: Layouts, measured: bool) -> Samples:
+def _read(samples: Samples, target: str | None, options: TableOptions, preset: Layouts, measured: bool) -> Samples:
     samples, site_column = replace(samples, censored=options.censored), None
     if options.join is None:
         samples = locate(matching(samples, options.where), options)
@@ -87,16 +87,16 @@ def _read(samples: Samples, target: str | None, options: TableOptions, layouts: 
             locate(samples, options), open_table(options.join, "the horizons"), options.join_on
         )
         samples = matching(samples, options.where)
-    samples = with_years(with_embeddings(samples), options.year, layouts.dated)
+    samples = with_years(with_embeddings(samples), options.year, preset.dated)
 
     if measured and options.interval is not None:
         profiles = profile_numbers(samples, site_column)
-        samples = over_interval(layouts.read(samples, target, options), profiles, options)
+        samples = over_interval(preset.read(samples, target, options), profiles, options)
     else:
-        if options.depth and not (measured and layouts.reads_depth):
-            samples = with_depth(samples, options.depth, options.depth_units, assume_metres=not layouts.reads_depth)
+        if options.depth and not (measured and preset.reads_depth):
+            samples = with_depth(samples, options.depth, options.depth_units, assume_metres=not preset.reads_depth)
         if measured:
-            samples = layouts.read(samples, target, options)
+            samples = preset.read(samples, target, options)
         if measured and site_column and samples.depth is None and len(set(labels(samples, site_column))) < len(samples):
             raise InputError(
                 f"Sites in {samples.name} have several horizons. Add --interval, such as --interval 0-30, to weight "

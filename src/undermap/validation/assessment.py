@@ -93,7 +93,7 @@ class ApplicableShare(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
-    """It does not hold for a region that lies much farther from the samples than ``region``."""
+    """All that validation found for one region. It does not hold for one that lies much farther from the samples."""
 
     region: Reach
     scheme: str
@@ -178,7 +178,7 @@ class CrossValidation:
 
     def recalibrate(self, earlier: Assessment) -> Assessment:
         """The errors and intervals are found anew. The rivals are not run again."""
-        return replace(earlier, **self._for_region(), applicable=None, recalibrated=True)
+        return replace(earlier, **self._for_region(), applicable=ApplicableShare(None, {}), recalibrated=True)
 
     def _for_region(self) -> State:
         held_out, sites = self.held_out, self.held_out.training.sites

@@ -1,22 +1,13 @@
 """Soil organic carbon, as a content or as a stock."""
 
 from undermap.core.errors import InputError
-from undermap.options import PredictOptions, TableOptions
+from undermap.options import CompareOptions, PredictOptions, TableOptions
 from undermap.properties.base import Property
-lazy from undermap.core.arrays import Floats as Floats
-lazy from undermap.features.overlay import Overlay as Overlay
-lazy from undermap.mapping.geotiff import Preview as Preview
-lazy from undermap.mapping.products import Layers as Layers
-lazy from undermap.mapping.products import Product as Product
-lazy from undermap.model.fitting import ModelFit as ModelFit
 lazy from undermap.model.model import Model
 lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre, read_carbon, units_to_assume
-lazy from undermap.report.page import Section as Section
-lazy from undermap.report.results import PredictResult as PredictResult
-lazy from undermap.report.results import Result as Result
+lazy from undermap.report.results import Result
 lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
-lazy from undermap.validation.assessment import RuleOfThumb as RuleOfThumb
 
 
 class SoilCarbon(Property):
@@ -41,3 +32,6 @@ class SoilCarbon(Property):
     def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
         contents = read_carbon(samples, target, options)
         return as_stock_per_centimetre(contents, options) if options.stock else contents
+
+    def paper(self, options: CompareOptions) -> Result:
+        raise InputError("The analyses of the soil carbon paper are in 'undermap explain', not under --protocol.")

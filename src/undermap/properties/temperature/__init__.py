@@ -4,21 +4,17 @@ from undermap.core.errors import InputError
 from undermap.options import CompareOptions, MappingOptions, TableOptions
 from undermap.properties.base import Property
 lazy from undermap.core.arrays import Floats
-lazy from undermap.features.overlay import Overlay as Overlay
 lazy from undermap.mapping.geotiff import Preview
 lazy from undermap.mapping.products import Layers, Product
 lazy from undermap.model.fitting import ModelFit
-lazy from undermap.model.model import Model as Model
 lazy from undermap.properties.temperature.layouts import TEMPERATURE, read_temperatures
 lazy from undermap.properties.temperature.paper import run_temperature_paper
 lazy from undermap.properties.temperature.products import TemperatureLayers
 lazy from undermap.properties.temperature.report import depth_sections
 lazy from undermap.report.page import Section
-lazy from undermap.report.results import PredictResult as PredictResult
 lazy from undermap.report.results import Result
 lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
-lazy from undermap.validation.assessment import RuleOfThumb as RuleOfThumb
 
 
 class Temperature(Property):

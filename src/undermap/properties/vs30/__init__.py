@@ -4,11 +4,8 @@ from typing import ClassVar
 
 from undermap.options import CompareOptions, PredictOptions, PredictorOptions, TableOptions
 from undermap.properties.base import Property
-lazy from undermap.core.arrays import Floats as Floats
 lazy from undermap.features.overlay import Overlay
 lazy from undermap.mapping.geotiff import Preview
-lazy from undermap.mapping.products import Layers as Layers
-lazy from undermap.mapping.products import Product as Product
 lazy from undermap.model.fitting import ModelFit
 lazy from undermap.model.model import Model
 lazy from undermap.properties.vs30.exports import export_vs30

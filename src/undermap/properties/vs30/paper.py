@@ -20,7 +20,7 @@ from undermap.mapping.products import Layers
 from undermap.model.fitting import fit_model
 from undermap.model.model import Model
 from undermap.model.storage import FILE_NAME
-from undermap.options import CompareOptions
+from undermap.options import CompareOptions, as_list
 from undermap.properties.base import Property
 from undermap.properties.vs30.experiment import SLOPE, SPLIT, TECTONIC_BOUNDARY, YEAR, PaperRun, run_table_1
 from undermap.properties.vs30.report import site_class_picture
@@ -60,7 +60,7 @@ _METHODS = (
 def run_vs30_paper(options: CompareOptions, preset: Property) -> CompareResult:
     if fixed := options.first_given("learner", "features", "transform", "categorical", "depth", "error"):
         raise InputError(f"The paper's protocol leaves no choice of --{fixed}. Leave out either it or --protocol.")
-    options = replace(options, year=options.year or YEAR, covariates=options.covariates or SLOPE)
+    options = replace(options, year=options.year or YEAR, covariates=as_list(options.covariates) or SLOPE)
     files = claim_outputs(files_in(options.out, [*COMPARE_FILES, "table1.csv", "candidates.csv", FILE_NAME]), options)
     LEARNERS["boosted"].require_extra()
     scheme = _spatial_scheme(options.cv, has_groups=options.group is not None)
