@@ -137,7 +137,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Assessment:
-    """It does not hold for a region that lies much farther from the samples than ``region``."""
+    """All that validation found for one region. It does not hold for one that lies much farther from the samples."""
 
     region: Reach
     scheme: str
