@@ -25,8 +25,6 @@ lazy from undermap.report.model_report import write_fit
 lazy from undermap.sources.simulated import LANDSCAPE_FILES, write_landscape
 
 _SKETCH_SIDE = 160
-# Sketching a larger raster would take longer than the fit.
-_MOST_SKETCHED_CELLS = 20_000_000
 _MAP_NAME = "map.tif"
 
 
@@ -58,10 +56,7 @@ def fit(options: FitOptions) -> FitResult:
 
 def _coarse_map(model: Model, predictors: Predictors, region: Region, preset: Property) -> list[Preview]:
     """For the report and the applicable share, where it needs no download."""
-    raster = predictors.raster
-    if raster is None or predictors.columns or predictors.remote:
-        return []
-    if sum(file.grid.size for file in raster.files) > _MOST_SKETCHED_CELLS:
+    if not predictors.are_at_hand:
         return []
     product = preset.product(model.method.level, model.training.sites.depth, MappingOptions())
     return sketch(model, predictors, region, map_grid(region, predictors).thinned(_SKETCH_SIDE), product)

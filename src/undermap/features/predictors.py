@@ -19,6 +19,7 @@ lazy from undermap.tables.samples import Samples
 
 UNSEEN_CLASS = -1
 _LARGE_DOWNLOAD = 5e9
+_MOST_CELLS_AT_HAND = 20_000_000
 # About 1.4 GB of the archive. Past that, scattered places cost about 2 MB each, so few are read.
 _MOST_REMOTE_CELLS = 5e7
 SPARSE_PLACES = 800
@@ -55,6 +56,13 @@ class Predictors:
     @property
     def remote(self) -> bool:
         return any(source.remote for source in self.sources)
+
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether any place can be read with no download, in less time than a fit takes."""
+        if self.raster is None or self.columns or self.remote:
+            return False
+        return sum(file.grid.size for file in self.raster.files) <= _MOST_CELLS_AT_HAND
 
     @property
     def raster(self) -> RasterSource | None:

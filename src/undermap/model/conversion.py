@@ -27,10 +27,10 @@ from undermap.validation.assessment import (
     Mapped,
     Reach,
     RuleScores,
-    Sampling,
     Skill,
 )
 from undermap.validation.intervals import Calibration, Spread
+from undermap.validation.sampling import Sampling
 from undermap.validation.scores import Scores
 
 

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Flags
+from undermap.core.arrays import Flags, Floats
 from undermap.features.encoding import Encoding
 from undermap.features.overlay import Overlay
+from undermap.geo.globe import to_xyz
 from undermap.geo.region import Region
-from undermap.learners.estimator import Method, Training, fit_estimator
+from undermap.learners.estimator import Estimator, Method, Training, fit_estimator
 from undermap.learners.target import ValueBounds, check_transform
 from undermap.model.model import Model, Quantity
 from undermap.model.outline import Outline
@@ -51,7 +52,7 @@ class ModelFit:
     def held_out_table(self) -> pd.DataFrame:
         """One row a sample: what was measured, and what was predicted while it was held out."""
         samples, held_out, applicability = self.samples, self.validation.held_out, self.model.assessment.applicability
-        lower, upper = held_out.interval(self.model.method.level)
+        lower, upper = held_out.interval(self.model.method.level, self.validation.weights)
         dissimilarity = applicability.dissimilarity(held_out.errors.predictors.feature_distance)
         labels = {"group": samples.group, "dataset": samples.dataset}
         return pd.DataFrame(
@@ -68,6 +69,7 @@ class ModelFit:
                     int
                 ),
                 "outlier": self.outliers.astype(int),
+                **({} if self.validation.weights is None else {"weight": self.validation.weights}),
             }
         )
 
@@ -99,6 +101,7 @@ def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOp
     validation = CrossValidation.run(training, method, region)
     final = fit_estimator(training, method)
     estimator = replace(final.estimator, target=validation.random.smeared(final.estimator.target))
+    validation = validation.weighted_for(_over_region(estimator, encoding, overlay, validation))
     extreme = final.outliers | validation.random.extreme
     rule = preset.rule_of_thumb(overlay, options)
     if isinstance(rule, str):
@@ -116,6 +119,22 @@ def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOp
         mask=Outline.of(options.mask, is_mask=True),
     )
     return ModelFit(model, validation, samples, extreme, rule)
+
+
+def _over_region(
+    estimator: Estimator, encoding: Encoding, overlay: Overlay, validation: CrossValidation
+) -> Floats | None:
+    """The map at the places that stand for the region within reach, if their predictors are at hand."""
+    held_out, (lon, lat, _) = validation.random, validation.region.spread
+    within = validation.region_distances <= validation.held_out.errors.predictors.ground_distance.max()
+    if not overlay.predictors.are_at_hand or overlay.samples.depth is not None or not within.any():
+        return None
+    values = overlay.predictors.at_points(lon[within], lat[within])
+    if not (complete := values.complete).any():
+        return None
+    sites = encoding.sites(values.take(complete), to_xyz(lon[within], lat[within])[complete])
+    spread = np.full(len(sites), np.median(held_out.spreads) * (held_out.statistic == "mean"))
+    return estimator.target.mean(estimator.evaluate(sites).mean, spread, sites)
 
 
 def _quantity(samples: Samples, options: TableOptions, preset: Conventions) -> Quantity:

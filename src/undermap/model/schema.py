@@ -311,7 +311,7 @@ def _model_2(learner: str) -> Kind:
     )
     named = {"rows": ListOf(_COUNT, "extremes"), "values": ListOf(_ANY, "extremes")}
     metrics["extremes"] = Absent(named | {"mean_shift": _ANY, "shift_error": _SIZE, "shift_of_one": _ANY})
-    metrics["sampling"] = Absent({"mean_bias": _ANY, "spread": _SIZE})
+    metrics["sampling"] = Absent({"mean_bias": _ANY, "spread": _SIZE, "weighted": bool})
     return model
 
 

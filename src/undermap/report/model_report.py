@@ -25,7 +25,7 @@ from undermap.report.figures import (
     samples_in_region,
 )
 from undermap.report.page import COLOURS, Picture, Section, new_axes, write_page
-from undermap.report.verdict import verdict
+from undermap.report.verdict import verdict, without_embeddings
 from undermap.sources.covariates import credits_of
 from undermap.tables.writing import write_table
 from undermap.validation.assessment import INTERPOLATION, CrossValidation
@@ -38,7 +38,6 @@ _APPLICABLE = {0: ("Outside", "#D55E00"), 1: ("Applicable", "#bfdcec")}
 _RIVALS = {
     "mean": "The samples' average",
     "depth_only": "Depth alone",
-    INTERPOLATION: "Kriging without embeddings",
 }
 _SCORES = {"rmse": "RMSE", "mae": "MAE", "bias": "Bias", "r2": "R²", "coverage": "Coverage"}
 _LEVELS = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -114,7 +113,7 @@ def _maps(fit: ModelFit, preview: Preview) -> list[Picture]:
         Picture(
             class_map(grid, layers["applicable"], _APPLICABLE, places),
             f"Applicability{where}",
-            "Outside, the ground is unlike any that the model was tested on"
+            "Outside, the ground is unlike any that the model was tested on, or farther from the samples"
             + (", or too few wells nearby reach this depth." if where else "."),
         ),
     ]
@@ -128,7 +127,11 @@ def _samples_and_region(fit: ModelFit) -> Picture:
 
 def _score_table(fit: ModelFit) -> pd.DataFrame:
     found, titles = fit.model.assessment, _RIVALS | ({fit.rule.key: fit.rule.title} if fit.rule else {})
+    plain = without_embeddings(fit.model)
+    titles[INTERPOLATION] = plain[0].upper() + plain[1:]
     ours = {f"This model, {found.scheme} folds": found.scores, "This model, random folds": found.random}
+    if found.scheme == "matched" and found.errors and found.errors.folds_were_random:
+        del ours["This model, matched folds"]
     return _rows("Method", ours | {titles[name]: scores for name, scores in found.baselines.items()})
 
 
@@ -190,6 +193,11 @@ def methods_paragraph(model: Model) -> str:
         details.append(f"map year {recipe.year}")
     others = [*recipe.covariates, *(["depth"] if model.has_depth else [])]
     learner = LEARNERS[method.learner].describe(model.estimator.learner, has_covariates=bool(others))
+    scheme = _SCHEMES[method.cv]
+    if method.cv == "matched" and model.assessment.errors and model.assessment.errors.folds_were_random:
+        scheme = (
+            "random cross-validation, since no spatial folds matched the region's distances from the samples better"
+        )
     sentences = [
         f"We modelled {model.quantity.label} at {len(model.training.y):,} samples with undermap "
         f"{__version__}, from AlphaEarth Foundations embeddings (Brown and others, 2025; {', '.join(details)})"
@@ -197,9 +205,9 @@ def methods_paragraph(model: Model) -> str:
         f"The learner was {learner}.",
         "It was fitted to the residuals from a linear trend in depth, scaled by their growth with depth."
         * model.has_depth,
-        f"The target was modelled as a logarithm, and predictions are the back-transformed {method.statistic}."
-        * model.in_logs,
-        f"Error was estimated by {model.assessment.n_folds}-fold {_SCHEMES[method.cv]}; the transform and "
+        f"The target was modelled as a logarithm, and predictions are the back-transformed {method.statistic}"
+        f"{', with the smearing factor of Duan (1983)' * (method.statistic == 'mean')}." * model.in_logs,
+        f"Error was estimated by {model.assessment.n_folds}-fold {scheme}; the transform and "
         "all tuning were chosen again in each fold, and rows at one position were held out together.",
         f"The RMSE was {amount(scores.rmse, units)}, the MAE {amount(scores.mae, units)} and R² "
         f"{number(scores.r2, 2)}.",
@@ -207,6 +215,7 @@ def methods_paragraph(model: Model) -> str:
         "the ground and among the predictors, by conformal quantiles of the held-out errors; scored with the other "
         f"folds' quantiles, they covered {scores.coverage:.1%}.",
         "The area of applicability follows Meyer and Pebesma (2021), unweighted, with a dissimilarity threshold of "
-        f"{number(model.assessment.applicability.threshold)}.",
+        f"{number(model.assessment.applicability.threshold)}, and ends "
+        f"{distance(model.assessment.applicability.reach)} from the samples, as far as validation reached.",
     ]
     return " ".join(filter(None, sentences))

@@ -14,6 +14,7 @@ from undermap.core.numbers import amount, number
 from undermap.model.model import Model
 from undermap.model.storage import FILE_NAME
 from undermap.report.verdict import if_simulated, reminders, verdict
+from undermap.validation.assessment import Mapped
 lazy from undermap.model.fitting import ModelFit
 lazy from undermap.studies.audit import CONFIDENCE
 
@@ -81,12 +82,18 @@ class PredictResult(Result):
     notes: tuple[str, ...] = ()
 
     def _lines(self) -> list[str]:
-        return [*self.notes, *reminders(self.model, self.applicable_share)]
+        return [*self.notes, *reminders(self.model, self.applicable_share, self._mapped)]
+
+    @property
+    def _mapped(self) -> Mapped | None:
+        return self.model.assessment.mapped if self.table is None else None
 
     def _entries(self) -> State:
         return {
             "applicable_share": self.applicable_share,
             "validation": self.model.metrics["validation"],
+            **({"mapped_share": self._mapped.mapped_share} if self._mapped else {}),
+            "has_skill": self.model.assessment.skill.has_skill,
             "recalibrated": self.model.assessment.recalibrated,
             **({"notes": list(self.notes)} if self.notes else {}),
         }

@@ -1,14 +1,18 @@
 """What the scores mean, in words that need no statistics."""
 
+import math
 from typing import NamedTuple
 
-from undermap.core.numbers import amount, distance
+from undermap.core.numbers import amount, distance, number
 from undermap.model.model import Model
-from undermap.validation.assessment import INTERPOLATION, Assessment, Mapped
+from undermap.validation.assessment import INTERPOLATION, Mapped
+from undermap.validation.skill import LEAST_GAIN
 
 _SIMULATED = "This landscape and its samples are simulated. Nothing here describes a real place."
 _RIVALS = {"mean": "the average of the samples", "depth_only": "a straight line through depth"}
-_MUCH_OUTSIDE = 0.25
+_MUCH_OUTSIDE, _MOSTLY_MAPPED = 0.25, 0.95
+# Of normal errors, the RMSE is 1.5 times the median size.
+_HEAVY_TAILS = 2.5
 
 
 class Verdict(NamedTuple):
@@ -19,53 +23,60 @@ class Verdict(NamedTuple):
 
 def verdict(model: Model) -> Verdict:
     found, units, target = model.assessment, model.quantity.units, model.quantity.label
-    scores, region, skill = found.scores, found.region, found.skill
-    error, rival, rival_rmse = amount(scores.rmse, units), _RIVALS[skill.against], found.baselines[skill.against].rmse
-    (share, by_depth, _), points = found.mapped or Mapped(), []
+    scores, region, skill, mapped = found.scores, found.region, found.skill, found.mapped or Mapped()
+    rival, share = _RIVALS[skill.against], mapped.applicable_share
+    errors = f"{amount(scores.rmse, units)}, against {amount(found.baselines[skill.against].rmse, units)} for {rival}"
     if skill.has_skill:
-        bound = "at least" if region.beyond_validation else "about"
-        headline = f"Expect this map of {target} to be off by {bound} {error}."
+        error, where = _error(model, mapped), "" if share == 1 else ", where it is applicable"
+        headline = f"Expect this map of {target} to be off by {error}{where}."
         if share is not None and share < 0.5:
-            headline = "Most of this region is unlike the samples, and the error there is unknown. "
-            headline += f"Elsewhere it is {bound} {error}."
-        points.append(
-            f"That is the typical error (RMSE) on samples that the model had not seen. Using {rival} instead would "
-            f"give {amount(rival_rmse, units)}."
-        )
-    elif scores.rmse < 0.9 * rival_rmse and (scores.r2 or 0) > 0.1:
+            headline = "Most of this region is unlike the samples or far from them, and the error there is unknown. "
+            headline += f"Elsewhere, expect to be off by {error}."
+        points = [f"The error (RMSE) on all the samples, each predicted by a model that had not seen it, is {errors}."]
+    elif (skill.gain or 0) >= 2 * LEAST_GAIN:
         headline = f"No skill is proven: the model predicts {target} better than {rival}, but not reliably."
-        points.append(
-            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for {rival}. "
-            "The gain comes from too few places to rule out chance. Add samples, or keep --region close to them."
-        )
+        points = [
+            f"Its typical error (RMSE) on unseen samples is {errors}. The gain comes from too few places to rule out "
+            "chance. Add samples, or keep --region close to them."
+        ]
     else:
-        headline = f"This model has no skill: it does not predict {target} reliably better than {rival}."
-        points.append(
-            f"Its typical error (RMSE) on unseen samples is {error}, against {amount(rival_rmse, units)} for "
-            f"{rival}; any gain could be chance. Do not rely on the map's pattern. Add samples, "
-            "or keep --region close to them."
-        )
-    points.append(_embeddings(found, units))
+        headline = f"This model has no skill: it does not predict {target} reliably and usefully better than {rival}."
+        remedy = "Check the extreme values below." if found.extremes else "Add samples, or keep --region close to them."
+        points = [f"Its typical error (RMSE) on unseen samples is {errors}. Do not rely on the map's pattern. {remedy}"]
+    points += [*_extremes(model), _embeddings(model)]
     if found.random.rmse < 0.9 * scores.rmse:
         points.append(
             f"Close to the samples the error is smaller, about {amount(found.random.rmse, units)}. That is "
             "what random cross-validation reports, and it does not hold for the whole region."
         )
-    points.append(
-        f"Intervals meant to hold {model.method.level:.0%} of measurements held {scores.coverage:.0%} of the "
-        "unseen ones."
+    points += [_coverage(model), *(_outside_by_depth(mapped) or [_outside(share, "of the region")])]
+    if region.beyond_validation:
+        points.append(
+            f"The region lies on average {distance(region.mean_distance_m)} from the nearest sample, but validation "
+            f"reached no farther than {distance(found.applicability.reach)}. Ground beyond that is not applicable."
+        )
+    if found.n_dropped:
+        points.append(f"{found.n_dropped:,} row(s) were left out; dropped.csv gives each one's reason.")
+    gaps = _unmapped(mapped)
+    doubtful = (
+        region.beyond_validation or (share is not None and 1 - share > _MUCH_OUTSIDE) or gaps or _too_narrow(model)
     )
-    points += _outside_by_depth(by_depth or {}) or [_outside(share, "of the region")]
-    points += _cautions(found, units) + if_simulated(model)
-    doubtful = region.beyond_validation or (share is not None and 1 - share > _MUCH_OUTSIDE)
-    return Verdict("bad" if not skill.has_skill else "caution" if doubtful else "good", headline, points)
+    tone = "bad" if not skill.has_skill else "caution" if doubtful else "good"
+    return Verdict(tone, " ".join([*gaps, headline]), points + if_simulated(model))
 
 
-def reminders(model: Model, applicable_share: float | None) -> list[str]:
-    """What someone who applies a stored model should hear again."""
-    found = model.assessment
-    error = f"The typical error (RMSE) on held-out samples is {amount(found.scores.rmse, model.quantity.units)}."
-    lines = [*if_simulated(model), error if found.skill.has_skill else f"No skill was proven for this model. {error}"]
+def reminders(model: Model, applicable_share: float | None, mapped: Mapped | None = None) -> list[str]:
+    """What someone who applies a stored model should hear again. ``mapped`` is of a map that was just made."""
+    found, mapped = model.assessment, mapped or Mapped()
+    error = f"Judged by held-out samples (RMSE), expect to be off by {_error(model, mapped)}."
+    if found.recalibrated and found.errors:
+        error = (
+            f"Validated again for this distant ground: expect to be off by {_error(model, mapped)}. Where it is "
+            f"applicable, the RMSE is {amount(found.errors.rmse_where_applicable, model.quantity.units)}."
+        )
+    unproven = "No skill was proven for this model" + " on this ground" * found.recalibrated
+    lines = [*_unmapped(mapped), *if_simulated(model), error if found.skill.has_skill else f"{unproven}. {error}"]
+    lines += [_coverage(model)] * _too_narrow(model)
     return lines if applicable_share is None else [*lines, _outside(applicable_share, "of this ground")]
 
 
@@ -73,15 +84,74 @@ def if_simulated(model: Model | None) -> list[str]:
     return [_SIMULATED] if model and model.assessment.simulated else []
 
 
-def _embeddings(found: Assessment, units: str | None) -> str:
-    plain = found.baselines[INTERPOLATION].rmse
-    figures = f"kriging without them has an error of {amount(plain, units)}"
-    outcome = found.embeddings.against_interpolation
-    if outcome == "better" and found.scores.rmse < plain:
-        return f"The embeddings beat plain interpolation: {figures}."
-    if outcome == "worse" and found.scores.rmse > plain:
-        return f"Plain interpolation does better than this model with embeddings: {figures}."
-    return f"The embeddings do not clearly beat plain interpolation: {figures}."
+def _error(model: Model, mapped: Mapped) -> str:
+    """One figure, unless one would mislead."""
+    found, units, profile = model.assessment, model.quantity.units, model.assessment.errors
+    rmse = amount(found.scores.rmse, units)
+    if profile and profile.by_depth:
+        if not mapped.applicable_share_by_depth:
+            (top, _, shallow), (_, bottom, deep) = profile.by_depth[0], profile.by_depth[-1]
+            return f"about {amount(shallow, units)} at {number(top)} m and {amount(deep, units)} at {number(bottom)} m"
+        by_depth = {depth: profile.at_depth(float(depth)) for depth in mapped.applicable_share_by_depth}
+        return ", ".join(
+            f"{'an unknown amount' if error is None else f'about {amount(error, units)}'} at {depth} m"
+            for depth, error in by_depth.items()
+        )
+    if model.method.statistic == "median" and model.in_logs and found.scores.rmse_log is not None:
+        return f"a factor of about {10**found.scores.rmse_log:.2f} (an RMSE of {rmse})"
+    if profile and found.scores.rmse > _HEAVY_TAILS * profile.median:
+        return (
+            f"under {amount(profile.median, units)} in half of the places, but by far more in a few (an RMSE of {rmse})"
+        )
+    return f"about {rmse}"
+
+
+def _extremes(model: Model) -> list[str]:
+    found, units = model.assessment, model.quantity.units
+    if not (extremes := found.extremes):
+        return []
+    named = ", ".join(f"row {row} ({value:g})" for row, value in zip(extremes.rows, extremes.values, strict=True))
+    return [
+        f"{found.n_outliers:,} extreme value(s) count in the map and its totals, and "
+        f"{'raise' if extremes.mean_shift > 0 else 'lower'} the mean by {amount(abs(extremes.mean_shift), units)}: "
+        f"{named}{' and more' * (found.n_outliers > len(extremes.rows))}. At the other samples the error is "
+        f"{amount(found.rmse_without_outliers, units)}. If one is a typing error, correct it and run again."
+    ]
+
+
+def without_embeddings(model: Model) -> str:
+    """The baseline, named for what it includes."""
+    *others, last = ["position", *["depth"] * model.has_depth, *model.recipe.covariates]
+    listed = "position and the covariates" if len(others) > 3 else f"{', '.join(others)} and {last}"
+    return f"kriging on {listed}" if others else "plain interpolation"
+
+
+def _embeddings(model: Model) -> str:
+    found, rival = model.assessment, without_embeddings(model)
+    figures = f"{rival}, which has an error of {amount(found.baselines[INTERPOLATION].rmse, model.quantity.units)}."
+    return {
+        "better": f"The embeddings beat {figures}",
+        "worse": f"This model with embeddings does worse than {figures}",
+    }.get(found.embeddings.against_interpolation, f"The embeddings do not clearly beat {figures}")
+
+
+def _too_narrow(model: Model) -> bool:
+    level = model.method.level
+    chance = 2 * math.sqrt(level * (1 - level) / len(model.training.y))
+    return model.assessment.scores.coverage < level - min(max(chance, (1 - level) / 2), 0.1)
+
+
+def _coverage(model: Model) -> str:
+    meant, held = f"Intervals meant to hold {model.method.level:.0%} of measurements", model.assessment.scores.coverage
+    if _too_narrow(model):
+        return f"{meant} held only {held:.0%} of the unseen ones, so they are too narrow in places."
+    return f"{meant} held {held:.0%} of the unseen ones."
+
+
+def _unmapped(mapped: Mapped) -> list[str]:
+    if (share := mapped.mapped_share) is None or share >= _MOSTLY_MAPPED:
+        return []
+    return [f"{min(1 - share, 0.99):.0%} of the region lacks embeddings or covariates, and has no map."]
 
 
 def _outside(applicable_share: float | None, where: str) -> str:
@@ -93,25 +163,7 @@ def _outside(applicable_share: float | None, where: str) -> str:
     return f"{share} {where} is outside what the samples cover (applicable = 0). The error there is unknown."
 
 
-def _outside_by_depth(by_depth: dict[str, float | None]) -> list[str]:
-    shares = {depth: share for depth, share in by_depth.items() if share is not None}
+def _outside_by_depth(mapped: Mapped) -> list[str]:
+    shares = {depth: share for depth, share in (mapped.applicable_share_by_depth or {}).items() if share is not None}
     listed = ", ".join(f"{1 - share:.0%} at {depth} m" for depth, share in shares.items())
     return [f"Outside what the samples cover (applicable = 0), where the error is unknown: {listed}."] if shares else []
-
-
-def _cautions(found: Assessment, units: str | None) -> list[str]:
-    region, cautions = found.region, []
-    if region.beyond_validation:
-        cautions.append(
-            f"The region lies on average {distance(region.mean_distance_m)} from the nearest sample, but validation "
-            f"tested only {distance(region.held_out_distance_m)}. The real error is probably larger than stated."
-        )
-    if found.n_outliers:
-        cautions.append(
-            f"{found.n_outliers:,} suspect value(s) were not allowed to steer the map, but count in the error, "
-            f"which is {amount(found.rmse_without_outliers, units)} without them. "
-            "The report lists them: check them for typing errors."
-        )
-    if found.n_dropped:
-        cautions.append(f"{found.n_dropped:,} row(s) were left out; dropped.csv gives each one's reason.")
-    return cautions

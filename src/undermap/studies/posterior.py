@@ -48,6 +48,18 @@ class Posterior:
         """The process given the samples that bear on ``places`` and, if it is borrowed, its kriging weights."""
         return self._given_all if self.is_exact else self._given(self._relevant(places))
 
+    def plane(self, xyz: Floats) -> Floats:
+        """The samples' linear trend over the ground, on the learner's scale."""
+        centre, mean, gradient = self._plane
+        return self.process.centre + self.process.scale * (mean + (xyz - centre) @ gradient)
+
+    @shared_property
+    def _plane(self) -> tuple[Floats, float, Floats]:
+        xyz, values = self._ground.data, np.clip(self.y, *np.quantile(self.y, [0.03, 0.97]))
+        centre = xyz.mean(axis=0)
+        # Samples that hardly spread in a direction, as across a transect or upwards, show no gradient along it.
+        return centre, float(values.mean()), np.linalg.lstsq(xyz - centre, values - values.mean(), rcond=0.1)[0]
+
     def count_around(self, xyz: Floats) -> int:
         """How many samples lie in the circle around these places."""
         centre = xyz.mean(axis=0)

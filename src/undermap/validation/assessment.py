@@ -10,7 +10,7 @@ lazy import pandas as pd
 from undermap.core.arrays import Flags, Floats, Ints, State
 from undermap.core.sharing import shared_property
 from undermap.features.encoding import surface_features
-from undermap.geo.globe import arc_length, place_numbers, to_xyz
+from undermap.geo.globe import arc_length, to_xyz
 from undermap.geo.region import Region
 from undermap.learners import LEARNERS
 from undermap.learners.estimator import Method, Training
@@ -18,6 +18,7 @@ from undermap.validation.applicability import Applicability, DepthSupport
 from undermap.validation.folds import FOLDS, make_folds
 from undermap.validation.held_out import HeldOut, hold_out, trend_only
 from undermap.validation.intervals import Calibration
+from undermap.validation.sampling import Sampling, depth_trend, weigh_samples
 from undermap.validation.scores import Scores, interval_scores, scores
 from undermap.validation.skill import blocks_for_tests, gain_over
 lazy from undermap.tables.samples import Samples
@@ -26,6 +27,7 @@ lazy from undermap.tables.samples import Samples
 _ROWS_FOR_FEWER_FOLDS = 50_000
 _MUCH_FARTHER = 2.0
 _MOST_DATASETS, _MOST_NAMED = 50, 5
+_FEWEST_PLACES = 30
 _MOST_BANDS, _ROWS_A_BAND = 8, 20
 # Embeddings that save this share of the error are worth their download.
 _LEAST_EMBEDDING_GAIN = 0.02
@@ -128,14 +130,6 @@ class Extremes:
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """How far the samples are from standing for the region."""
-
-    mean_bias: float  # their mean, less their mean weighted by the ground that each is nearest to
-    spread: float  # the standard deviation of their values about any trend with depth
-
-
-@dataclass(frozen=True)
 class Assessment:
     """All that validation found for one region. It does not hold for one that lies much farther from the samples."""
 
@@ -173,6 +167,8 @@ class CrossValidation:
     random: HeldOut
     region_distances: Floats
     nearest_rows: Ints  # to each place that stands for the region
+    weights: Floats | None = None  # that make the rows stand for the region, if they do not as they are
+    sampling: Sampling | None = None
 
     @classmethod
     def run(cls, training: Training, method: Method, region: Region) -> CrossValidation:
@@ -187,6 +183,17 @@ class CrossValidation:
             held_out = hold_out(training, method, folds, f"Validating with {method.cv} folds", nearby=random)
         distances, nearest = KDTree(xyz, balanced_tree=False).query(region_xyz)
         return cls(method, region, held_out, random, arc_length(distances), nearest)
+
+    def weighted_for(self, over_region: Floats | None) -> CrossValidation:
+        """``over_region`` is the map at places that stand for its applicable part. Else the nearest samples do."""
+        training, reach = self.random.training, self.held_out.errors.predictors.ground_distance.max()
+        if over_region is None or len(over_region) < _FEWEST_PLACES:
+            within = self.region_distances <= max(reach, self.region_distances.min())
+            over_region = (self.random.prediction - depth_trend(training.y, training.sites.depth))[
+                self.nearest_rows[within]
+            ]
+        sampling, weights = weigh_samples(self.random, over_region)
+        return replace(self, weights=weights, sampling=sampling)
 
     @shared_property
     def baselines(self) -> dict[str, Floats]:
@@ -210,13 +217,13 @@ class CrossValidation:
                 "model_rmse": ours.rmse,
                 "model_rmse_log": ours.rmse_log,
             }
-            findings["baselines"][rule.key] = RuleScores.of(y[rows], rule.values[rows], **beside)
+            findings["baselines"][rule.key] = RuleScores.of(y[rows], rule.values[rows], None, **beside)
         sizes = {} if samples.dataset is None else pd.Series(samples.dataset).value_counts().head(_MOST_DATASETS)
         return Assessment(
             **findings,
             applicability=Applicability.fit(surface_features(sites), held_out.folds, ground),
             depth_radius=None if sites.depth is None else DepthSupport.radius_for(sites.xyz, ground),
-            random=self._scores(self.random),
+            random=self._scores(self.random, weights=self.weights),
             datasets={
                 str(name): (int(n), self._scores(held_out, samples.dataset == name)) for name, n in sizes.items()
             },
@@ -225,7 +232,7 @@ class CrossValidation:
             rmse_without_outliers=scores(y[~extreme], predicted[~extreme])["rmse"],
             errors=self._error_profile(findings["scores"].rmse),
             extremes=self._extremes(samples.identifying_columns()["row"], extreme) if extreme.any() else None,
-            sampling=self._sampling(),
+            sampling=self.sampling,
         )
 
     def recalibrate(self, earlier: Assessment) -> Assessment:
@@ -242,17 +249,23 @@ class CrossValidation:
             "region": Reach(self.region.label, float(self.region_distances.mean()), float(ground.mean())),
             "scheme": self.method.cv,
             "n_folds": len(held_out.targets),
-            "scores": self._scores(held_out),
-            "calibration": held_out.calibration,
-            "baselines": {name: Scores.of(held_out.training.y, rival) for name, rival in self.baselines.items()},
+            "scores": self._scores(held_out, weights=self.weights),
+            "calibration": held_out.calibration.weighted(held_out.residuals, self.weights),
+            "baselines": {
+                name: Scores.of(held_out.training.y, rival, self.weights) for name, rival in self.baselines.items()
+            },
             "skill": self._skill(),
             "embeddings": self._embedding_gain(),
         }
 
-    def _scores(self, held_out: HeldOut, rows: Flags | slice = slice(None)) -> HeldOutScores:
+    def _scores(
+        self, held_out: HeldOut, rows: Flags | slice = slice(None), weights: Floats | None = None
+    ) -> HeldOutScores:
         observed, level = held_out.training.y[rows], self.method.level
-        lower, upper = (bound[rows] for bound in held_out.interval(level))
-        return HeldOutScores.of(observed, held_out.prediction[rows], **interval_scores(observed, lower, upper, level))
+        lower, upper = (bound[rows] for bound in held_out.interval(level, weights))
+        return HeldOutScores.of(
+            observed, held_out.prediction[rows], weights, **interval_scores(observed, lower, upper, level, weights)
+        )
 
     def _judged(self, values: Floats) -> Floats:
         """A median is the best guess in logarithms, so it is judged in them."""
@@ -311,10 +324,3 @@ class CrossValidation:
             variance**0.5,
             float(np.sum(shifts**3)) / (variance or 1.0),
         )
-
-    def _sampling(self) -> Sampling:
-        training = self.held_out.training
-        departures = training.y - trend_only(training.y, training.sites.depth, self.random.folds)
-        places = place_numbers(training.sites.xyz)
-        by_place = np.bincount(places, departures) / np.bincount(places)
-        return Sampling(float(departures.mean() - by_place[places[self.nearest_rows]].mean()), float(departures.std()))

@@ -13,7 +13,14 @@ from undermap.learners.estimator import Method, Training, fit_estimator
 from undermap.learners.target import TargetScale
 from undermap.validation.applicability import held_out_distances, reference_rows
 from undermap.validation.folds import Fold, cross_predict, distance_to_other_folds, for_each_fold, in_row_order
-from undermap.validation.intervals import Calibration, ErrorPredictors, HeldOutErrors, calibrate, conformal_bounds
+from undermap.validation.intervals import (
+    Calibration,
+    ErrorPredictors,
+    HeldOutErrors,
+    calibrate,
+    conformal_bounds,
+    resampled,
+)
 
 _EXTREME = 6.0  # deviations
 _FEWEST_FOR_SMEARING = 10
@@ -71,10 +78,12 @@ class HeldOut:
                 found[2, rows] = self.errors.values[rows] * target.location(sites)[1]
         return found
 
-    def interval(self, level: float) -> tuple[Floats, Floats]:
-        multiples = for_each_fold(
-            self.folds, lambda fold: conformal_bounds(self.residuals[fold.training], level), threads=1
-        )
+    def interval(self, level: float, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        def bounds(fold: Fold) -> tuple[float, float]:
+            own = None if weights is None else weights[fold.training]
+            return conformal_bounds(resampled(self.residuals[fold.training], own), level)
+
+        multiples = for_each_fold(self.folds, bounds, threads=1)
         lower, upper = self.errors.predictors.mean + np.array(multiples)[self.folds].T * self.spreads
         return self._in_units(lower), self._in_units(upper)
 

@@ -4,7 +4,7 @@ Everything here is on the learner's scale, where the target's standard deviation
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,6 +112,14 @@ def conformal_bounds(residuals: Floats, level: float) -> tuple[float, float]:
     return min(-_conformal_quantile(-residuals, tail), 0.0), max(_conformal_quantile(residuals, tail), 0.0)
 
 
+def resampled(residuals: Floats, weights: Floats | None) -> Floats:
+    """As many residuals of equal weight as these are worth, sorted."""
+    if weights is None:
+        return residuals
+    count = min(round(weights.sum() ** 2 / np.sum(weights**2)), _KEPT_RESIDUALS)
+    return np.quantile(residuals, (np.arange(count) + 0.5) / count, weights=weights, method="inverted_cdf")
+
+
 def _conformal_quantile(values: Floats, share: float, *, folded: bool = False) -> float:
     reachable = len(values) / (len(values) + 1)
     if share <= reachable:
@@ -128,6 +136,9 @@ class Calibration:
 
     def bounds(self, level: float) -> tuple[float, float]:
         return conformal_bounds(self.residuals, level)
+
+    def weighted(self, residuals: Floats, weights: Floats | None) -> Calibration:
+        return self if weights is None else replace(self, residuals=resampled(residuals, weights))
 
     def share_below(self, multiples: Floats) -> Floats:
         """The probability that an error is below so many spreads, in agreement with ``bounds``."""

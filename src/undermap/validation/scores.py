@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import stdtrit
 
-from undermap.core.arrays import Floats, Ints, State
+from undermap.core.arrays import Array, Floats, Ints, State
 
 
 @dataclass(frozen=True)
@@ -19,37 +19,39 @@ class Scores:
     r2_log: float | None
 
     @classmethod
-    def of(cls, observed: Floats, predicted: Floats, **further: Any) -> Self:
-        return cls(**scores(observed, predicted), **log_scores(observed, predicted), **further)
+    def of(cls, observed: Floats, predicted: Floats, weights: Floats | None = None, **further: Any) -> Self:
+        return cls(**scores(observed, predicted, weights), **log_scores(observed, predicted, weights), **further)
 
 
-def scores(observed: Floats, predicted: Floats) -> State:
+def scores(observed: Floats, predicted: Floats, weights: Floats | None = None) -> State:
     """RMSE, MAE, bias (predicted minus observed) and R², which is negative when the observed mean does better."""
     errors = predicted - observed
-    mean_square, variance = float(np.mean(errors**2)), float(np.var(observed))
+    mean_square, variance = _mean(errors**2, weights), _mean((observed - _mean(observed, weights)) ** 2, weights)
     return {
         "rmse": mean_square**0.5,
-        "mae": float(np.mean(np.abs(errors))),
-        "bias": float(np.mean(errors)),
+        "mae": _mean(np.abs(errors), weights),
+        "bias": _mean(errors, weights),
         "r2": 1 - mean_square / variance if variance > 0 else None,
     }
 
 
-def log_scores(observed: Floats, predicted: Floats) -> State:
+def log_scores(observed: Floats, predicted: Floats, weights: Floats | None = None) -> State:
     """RMSE and R² of base-10 logarithms; None unless every value is positive."""
     if min(observed.min(), predicted.min()) <= 0:
         return {"rmse_log": None, "r2_log": None}
-    in_logs = scores(np.log10(observed), np.log10(predicted))
+    in_logs = scores(np.log10(observed), np.log10(predicted), weights)
     return {"rmse_log": in_logs["rmse"], "r2_log": in_logs["r2"]}
 
 
-def interval_scores(observed: Floats, lower: Floats, upper: Floats, level: float) -> dict[str, float]:
+def interval_scores(
+    observed: Floats, lower: Floats, upper: Floats, level: float, weights: Floats | None = None
+) -> dict[str, float]:
     """Coverage, mean width, and the interval score of Gneiting and Raftery (2007), where lower is better."""
     miss = np.maximum(lower - observed, 0) + np.maximum(observed - upper, 0)
     return {
-        "coverage": float(np.mean(miss == 0)),
-        "interval_width": float(np.mean(upper - lower)),
-        "interval_score": float(np.mean(upper - lower + 2 / (1 - level) * miss)),
+        "coverage": _mean(miss == 0, weights),
+        "interval_width": _mean(upper - lower, weights),
+        "interval_score": _mean(upper - lower + 2 / (1 - level) * miss, weights),
     }
 
 
@@ -62,3 +64,7 @@ def clustered_mean(values: Floats, clusters: Ints) -> tuple[float, float, float]
     error = float(np.sqrt(np.sum(np.bincount(clusters, values - mean) ** 2) * count / (count - 1)) / len(values))
     reach = error * float(stdtrit(count - 1, 0.975))
     return mean, mean - reach, mean + reach
+
+
+def _mean(values: Array, weights: Floats | None) -> float:
+    return float(np.average(values, weights=weights))

@@ -20,7 +20,7 @@ from undermap.core.outputs import claim_outputs, output_named, staged
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.mapping.geotiff import MapFile, write_array
-from undermap.mapping.plan import MapPlan, map_grid, map_region
+from undermap.mapping.plan import MapPlan, map_grid, map_region, what_is_mapped
 from undermap.mapping.products import Layers
 from undermap.model.domain import for_points, for_region, layers_at
 from undermap.model.model import Model
@@ -161,6 +161,7 @@ def _converted_map[Outcome](
         (scratch := stage / "map").mkdir()
         (preview,) = plan.write(model, predictors, scratch)
         outcome = convert(scratch / plan.out.name, stage / out.name)
+    model = model.with_findings(mapped=what_is_mapped([preview], region, own_grid=options.like is None))
     return PredictResult([out], model, preview.applicable_share), outcome
 
 

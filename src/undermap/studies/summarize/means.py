@@ -23,7 +23,8 @@ from undermap.tables.samples import Samples
 from undermap.tables.writing import with_columns
 
 MOST_PROBES = 4096
-KEPT_BIAS, UNKNOWN = 0.5, 0.0
+# In standard deviations of the samples.
+_FAR, _UNLIKE, _STEEPEST = 0.75, 0.5, 4.0
 _FEWEST_PROBES, _PROBES_A_SAMPLE = 256, 8
 _PROBES_FOR_SCALING = 32
 _ROWS_AT_ONCE = 512
@@ -87,7 +88,7 @@ class Intervals:
 
     def __init__(self, model: Model, posterior: Posterior, places: Sites, level: float) -> None:
         self.target, self.posterior = model.estimator.target, posterior
-        self.assessment, self.n_samples = model.assessment, len(posterior.sites)
+        self.model, self.assessment, self.n_samples = model, model.assessment, len(posterior.sites)
         # The error of a mean is nearly normal, whatever that of a measurement is.
         self.multiple = float(stdtrit(self.n_samples - 1, (1 + level) / 2))
         self.known, self.weights = posterior.near(posterior.process.metric.place(places))
@@ -99,7 +100,7 @@ class Intervals:
         shares = probes.hectares / probes.hectares.sum()
         variance = self._variance(probes, shares * slopes(self.target, probes.sites, probes.expected))
         variance = variance * self._scaling(probes.thinned(_PROBES_FOR_SCALING)) + average.sampling_variance
-        variance += self._variance_of_sampling(average)
+        variance += self._variance_of_sampling(average, probes)
         sides = np.array([-self.multiple, self.multiple])
         if (offset := self.target.log_offset) is None:
             bounds = average.mean + sides * np.sqrt(variance)
@@ -118,14 +119,21 @@ class Intervals:
         lower, upper = self.target.bounded(bounds)
         return min(float(lower), average.mean), max(float(upper), average.mean)
 
-    def _variance_of_sampling(self, average: Average) -> float:
+    def _variance_of_sampling(self, average: Average, probes: Probes) -> float:
         """What the process cannot see: samples that favour some ground, and ground that they say nothing of."""
         if (sampling := self.assessment.sampling) is None:
             return 0.0
-        bias = max(sampling.mean_bias**2 - 0.3 * sampling.spread**2 / self.n_samples, 0.0)
+        # The map sheds the explained share of the samples' bias, and keeps part of the rest.
         explained = max(self.assessment.random.r2 or 0.0, 1e-3)
-        kept = min(KEPT_BIAS * (1 - explained) / explained, 1.0)
-        return kept**2 * bias + (UNKNOWN * (1 - average.applicable_share) * sampling.spread) ** 2
+        kept_bias = sampling.mean_bias * min((1 - explained) / explained / 2, 1.0)
+        # Ground out of reach may continue a trend, or differ as a whole for reasons of its own. Unlike ground may
+        # differ by part of what the predictors explain.
+        shares = probes.hectares / probes.hectares.sum()
+        far = shares * (self.model.ground_distance(probes.sites.xyz) > self.assessment.applicability.reach)
+        departures = np.clip(self.posterior.plane(probes.sites.xyz) - probes.centre, -_STEEPEST, _STEEPEST)
+        continued = far @ (departures * slopes(self.target, probes.sites, probes.expected))
+        unknown = _FAR * far.sum() + _UNLIKE * max(1 - average.applicable_share - far.sum(), 0.0) * np.sqrt(explained)
+        return float(kept_bias**2 + continued**2 + (unknown * sampling.spread) ** 2)
 
     def _variance(self, probes: Probes, factors: Floats) -> float:
         """The mean square error of the sum of ``factors`` times the map, in the process's own scale."""
