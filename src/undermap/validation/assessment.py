@@ -187,12 +187,18 @@ class CrossValidation:
     def weighted_for(self, over_region: Floats | None) -> CrossValidation:
         """``over_region`` is the map at places that stand for its applicable part. Else the nearest samples do."""
         training, reach = self.random.training, self.held_out.errors.predictors.ground_distance.max()
+        can_weight = True
         if over_region is None or len(over_region) < _FEWEST_PLACES:
             within = self.region_distances <= max(reach, self.region_distances.min())
-            over_region = (self.random.prediction - depth_trend(training.y, training.sites.depth))[
-                self.nearest_rows[within]
-            ]
-        sampling, weights = weigh_samples(self.random, over_region)
+            departures = self.random.prediction - depth_trend(training.y, training.sites.depth)
+            over_region = departures[self.nearest_rows[within]]
+            # A sample stands for the ground nearest to it only where samples are dense.
+            can_weight = bool(
+                self.region_distances.mean() < _MUCH_FARTHER * self.random.errors.predictors.ground_distance.mean()
+            )
+        sampling, weights = weigh_samples(self.random, over_region, self._judged)
+        if not can_weight:
+            sampling, weights = replace(sampling, weighted=False), None
         return replace(self, weights=weights, sampling=sampling)
 
     @shared_property

@@ -1,5 +1,6 @@
 """How far the samples are from standing for the region, as when rich ground was sampled more densely."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,9 @@ class Sampling:
     weighted: bool  # whether the scores weight the samples to stand for the region
 
 
-def weigh_samples(held_out: HeldOut, over_region: Floats) -> tuple[Sampling, Floats | None]:
+def weigh_samples(
+    held_out: HeldOut, over_region: Floats, judged: Callable[[Floats], Floats]
+) -> tuple[Sampling, Floats | None]:
     """``over_region`` are predictions at places that stand for it, as departures from any trend with depth.
 
     Where errors grow or shrink with the value, and the samples favour high or low ones, their plain RMSE is not the
@@ -34,7 +37,7 @@ def weigh_samples(held_out: HeldOut, over_region: Floats) -> tuple[Sampling, Flo
     own, theirs = np.searchsorted(edges, at_samples), np.searchsorted(edges, over_region)
     weights = np.bincount(theirs, minlength=len(edges) + 1)[own] / np.bincount(own)[own] + 1e-9
     weights /= weights.mean()
-    lower, upper = held_out.interval(0.8)
+    lower, upper = map(judged, held_out.interval(0.8))
     squares = (upper - lower) ** 2
     change = np.sqrt((weights @ squares + 1e-30) / (squares.sum() + 1e-30))
     is_uneven = abs(bias) > _BEYOND_CHANCE * at_samples.std() / np.sqrt(len(y))
