@@ -12,7 +12,7 @@ from undermap.model.fitting import fit_model
 from undermap.model.storage import FILE_NAME
 from undermap.options import CompareOptions
 from undermap.properties import property_for
-from undermap.report.compare import COMPARE_FILES, contest_findings, contest_sections, write_comparison
+from undermap.report.compare import COMPARE_FILES, contest_findings, contest_methods, contest_sections, write_comparison
 from undermap.report.results import CompareResult
 from undermap.studies.compare.contest import learners_of, pairings_of, run_contest, schemes_of
 from undermap.studies.compare.study import Comparison, feature_sets, for_the_table
@@ -52,7 +52,6 @@ def compare(options: CompareOptions) -> Any:
     result = CompareResult(files, contest.table, contest_findings(study, contest), model)
     if options.out is not None:
         with staged(Path(options.out)) as stage:
-            write_comparison(
-                stage, study, result, contest_sections(study, contest), tone="" if contest.has_skill else "bad"
-            )
+            sections, methods = contest_sections(study, contest), contest_methods(study, contest)
+            write_comparison(stage, study, result, sections, methods, tone="" if contest.has_skill else "bad")
     return result

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from undermap.commands.command import command
@@ -15,7 +14,6 @@ from undermap.options import ExplainOptions
 from undermap.properties import property_for
 from undermap.report.results import Result, records
 from undermap.sources.covariates import credits_of
-from undermap.studies.explain.cards import findings
 from undermap.studies.explain.groups import Observations
 from undermap.studies.explain.importance import ForestSettings
 from undermap.studies.explain.study import TABLES, Explanation, run_study
@@ -56,7 +54,7 @@ class ExplainResult(Result):
 
     def _lines(self) -> list[str]:
         rows = f"{len(self.samples):,} rows used, {len(self.samples.dropped):,} left out."
-        return [rows, *findings(self.tables).sentences, *(f"Note: {note}" for note in self.notes)]
+        return [rows, *self.study.findings.sentences, *(f"Note: {note}" for note in self.notes)]
 
     def _entries(self) -> State:
         tables = {name: records(self.tables.get(name, pd.DataFrame())) for name in ("scores", "transfer", "leading")}
@@ -79,11 +77,13 @@ def explain(options: ExplainOptions) -> ExplainResult:
     settings = ForestSettings(int(options.bootstraps), seed=options.seed)
     if options.trees is not None:
         settings = settings._replace(trees=int(options.trees), bootstrap_trees=int(options.trees))
-    inputs = read_inputs(options, property_for(options), scale_from_region=False)
+    preset = property_for(options)
+    inputs = read_inputs(options, preset, scale_from_region=False)
     stratum_column = None if options.by is None else require_column(inputs.samples, options.by, "--by")
     overlay = inputs.overlay(need_covariates=False)
-    study, samples = run_study(Observations.of(overlay, stratum_column), settings), overlay.samples
-    if samples.depth is not None and np.ptp(samples.depth) > 0:
+    data = Observations.of(overlay, stratum_column, in_logs=(preset.statistic, preset.transform) == ("median", "log"))
+    study, samples = run_study(data, settings), overlay.samples
+    if data.depth is not None:
         samples = samples.noting(
             "The rows differ in depth, which is not a predictor here. --where can select one layer."
         )

@@ -6,29 +6,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.spatial import KDTree
 
-from undermap.core.numbers import amount, number
+from undermap.core.arrays import Ints
+from undermap.core.numbers import amount, distance, number
+from undermap.geo.globe import arc_length, to_xyz
 from undermap.model.storage import FILE_NAME, save_model
 from undermap.report.figures import observed_against_predicted
 from undermap.report.page import COLOURS, Picture, Section, literal, new_axes, write_page
 from undermap.report.results import CompareResult
 from undermap.sources.covariates import credits_of
-from undermap.studies.compare.contest import REFERENCE, Contest
+from undermap.studies.compare.contest import REFERENCE, Contest, Round
 from undermap.studies.compare.study import POSITION, Comparison
 from undermap.tables.writing import write_table
+from undermap.validation.folds import distance_to_other_folds
+from undermap.validation.scores import log_scores, scores
+from undermap.validation.skill import LEAST_GAIN
 
 COMPARE_FILES = ("comparison.csv", "dropped.csv", "report.html")
-_METHODS = (
-    "Every entry had the same rows and, within a scheme, the same folds. Rows at one position stayed in one fold. "
-    "The transform, kriging's covariance and the linear model's ridge penalty were chosen again in each fold; the "
-    "other learners kept their default settings. Kriging always uses position too; the others never do."
-)
+FELL_BACK = "Matched folds were asked for, but they fell back to random ones."
 HEADINGS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "rmse_log": "RMSE of log10", "r2_log": "R² of log10"}
-SCHEME_MEANINGS = {
-    "matched": "Held-out samples lie as far from the rest as the region does, so this is the error to expect of a map.",
-    "random": "Held-out samples keep their neighbours, so this is the error close to the samples.",
+_SCHEME_MEANINGS = {
+    "matched": "Clusters of samples are held out, chosen so that the two distances below come as close as they can.",
+    "random": "Positions are held out at random, so this is the error among the samples.",
     "block": "Square blocks of ground are held out.",
     "group": "Whole groups are held out, so this is the error in a group that has no samples.",
+}
+_LEARNER_METHODS = {
+    "kriging": "Kriging used position too, and its covariance was chosen again in each fold.",
+    "linear": "The linear model was not given position, and its ridge penalty was chosen again in each fold.",
 }
 
 
@@ -47,14 +53,30 @@ def _target_label(study: Comparison) -> str:
     return f"{name.partition(' (')[0]} ({units})" if units else name
 
 
+def scheme_meaning(study: Comparison, scheme: str, folds: Ints) -> str:
+    xyz, spread = study.training.sites.xyz, study.region.spread
+    grouped = scheme == "random" and study.training.groups is not None
+    held_out = float(distance_to_other_folds(xyz, folds).mean())
+    region = float(arc_length(KDTree(xyz).query(to_xyz(spread.lon, spread.lat))[0]).mean())
+    return (
+        f"{_SCHEME_MEANINGS['group' if grouped else scheme]} On average a held-out sample lies {distance(held_out)} "
+        f"from the nearest one that is learnt from, and the region lies {distance(region)} from the nearest sample."
+    )
+
+
 def against_best(study: Comparison, row: Any) -> str:
-    lower, upper = (row[f"{study.ranked_by}_diff_{end}"] for end in ("lower", "upper"))
-    return "clearly worse" if lower > 0 else "clearly better" if upper < 0 else "not clearly different"
+    """Beyond chance, and by enough to matter."""
+    own, gap, lower, upper = (row[study.ranked_by + end] for end in ("", "_diff", "_diff_lower", "_diff_upper"))
+    if not (lower > 0 or upper < 0) or abs(gap) < LEAST_GAIN * max(own, own - gap):
+        return "not clearly different"
+    return "clearly worse" if gap > 0 else "clearly better"
 
 
 def reference_findings(study: Comparison, rows: pd.DataFrame) -> list[str]:
+    best = entry_name(rows[rows["best"]].iloc[0])
     return [
-        f"On the same {row['n']:,} samples, {entry_name(row)} has {error_of(study, row)}: {against_best(study, row)}."
+        f"On the same {row['n']:,} samples, {entry_name(row)} has {error_of(study, row)}. Against {best}, that is "
+        f"{against_best(study, row)}."
         for _, row in rows[rows["learner"] == REFERENCE].iterrows()
     ]
 
@@ -64,14 +86,27 @@ def remarks(study: Comparison) -> list[str]:
     return [*study.notes, *[f"{dropped:,} row(s) were left out; dropped.csv gives each one's reason."] * (dropped > 0)]
 
 
+def _winner(study: Comparison, played: Round) -> str:
+    """With the error of the choice, which luck does not flatter as it does the winner's own."""
+    observed, best = study.training.y[study.scored], played.table[played.table["best"]].iloc[0]
+    error = error_of(study, scores(observed, played.chosen) | log_scores(observed, played.chosen))
+    luck = "" if error == error_of(study, best) else " once the luck of being chosen is taken out"
+    return f"With {played.scheme} folds the best is {entry_name(best)}, with {error}{luck}."
+
+
+def _simplest(study: Comparison) -> str:
+    if study.has_depths:
+        return "a line through depth"
+    return f"the {'average' if study.ranked_by == 'rmse' else 'geometric mean'} of the samples"
+
+
 def contest_findings(study: Comparison, contest: Contest) -> list[str]:
     """A headline, then the points that qualify it."""
-    (scheme, first), *later = contest.table.groupby("scheme", sort=False)
+    (scheme, _, first, *_), *later = contest.rounds
     best, others = first[first["best"]].iloc[0], first[~first["best"] & (first["learner"] != REFERENCE)]
-    found = [f"With {scheme} folds the best is {entry_name(best)}, with {error_of(study, best)}."]
+    found = [_winner(study, contest.rounds[0])]
     if not contest.has_skill:
-        simplest = "the average of the samples" if study.training.sites.depth is None else "depth alone"
-        found.insert(0, f"No skill is shown: with {scheme} folds, no entry beats {simplest} beyond chance.")
+        found.insert(0, f"No skill is shown: with {scheme} folds, the best does not clearly beat {_simplest(study)}.")
     if study.area != "all":
         found.append(f"Only the {best['n']:,} samples in {study.area} are scored. All of the samples are learnt from.")
     if not others.empty:
@@ -79,24 +114,47 @@ def contest_findings(study: Comparison, contest: Contest) -> list[str]:
         listed = "; ".join(tied) if len(tied) <= 4 else f"{len(tied)} of the {len(others)} others"
         found.append(f"Not clearly worse: {listed}." if tied else "Every other entry is clearly worse.")
     for _, row in others[others["features"] == POSITION].iterrows():
-        found.append(f"Kriging on position alone has {error_of(study, row)}: {against_best(study, row)}.")
-    for name, rows in later:
-        own = rows[rows["best"]].iloc[0]
-        found.append(f"With {name} folds the best is {entry_name(own)}, with {error_of(study, own)}.")
+        given = "position and depth" if study.has_depths else "position"
+        found.append(f"Kriging on {given} alone has {error_of(study, row)}: {against_best(study, row)}.")
+    found += [_winner(study, played) for played in later]
+    if set(contest.table["scheme"]) - {played.scheme for played in contest.rounds}:
+        found.append(FELL_BACK)
     return [*found, *reference_findings(study, first), *remarks(study)]
+
+
+def contest_methods(study: Comparison, contest: Contest) -> str:
+    found = ["Every entry had the same rows and, within a scheme, the same folds. Rows at one position shared a fold."]
+    if study.has_depths:
+        found.append("Depth was a predictor in every feature set.")
+    if study.method.transform == "auto":
+        found.append("Whether to learn the target's logarithm was chosen again in each fold.")
+    found += [
+        _LEARNER_METHODS.get(name, f"The {name} learner was not given position, and kept its default settings.")
+        for name in dict.fromkeys(pairing.learner for pairing in contest.pairings)
+    ]
+    if len(contest.pairings) > 1:
+        found.append(
+            "The best entry's score in a table owes something to luck. So the error stated at the top, and skill, are "
+            "those of predicting each part of the rows by the entry that was best on the other parts."
+        )
+    found.append(
+        f"Skill is an {HEADINGS[study.ranked_by]} at least {LEAST_GAIN:.0%} below that of {_simplest(study)}, "
+        "beyond chance."
+    )
+    return " ".join(found)
 
 
 def contest_sections(study: Comparison, contest: Contest) -> list[Section]:
     sections = [
         Section(
-            f"{str(scheme).capitalize()} folds",
-            [SCHEME_MEANINGS[str(scheme)]],
+            f"{scheme.capitalize()} folds",
+            [scheme_meaning(study, scheme, folds)],
             [differences_picture(study, rows)],
             _ranking(study, rows),
         )
-        for scheme, rows in contest.table.groupby("scheme", sort=False)
+        for scheme, folds, rows, *_ in contest.rounds
     ]
-    observed, predicted = study.training.y[study.scored], contest.best_predictions[study.scored]
+    observed, predicted = study.training.y[study.scored], contest.rounds[0].best
     scatter = observed_against_predicted(
         observed, predicted, _target_label(study), logarithmic=bool(observed.min() > 0)
     )
@@ -109,7 +167,7 @@ def write_comparison(
     study: Comparison,
     result: CompareResult,
     sections: list[Section],
-    methods: str = _METHODS,
+    methods: str,
     tone: str = "",
 ) -> None:
     """``COMPARE_FILES``, and the result's model if it has one."""
@@ -128,13 +186,18 @@ def write_comparison(
         tone=tone,
         sections=sections,
         methods=methods,
+        n_entries=result.table.groupby(["features", "learner"]).ngroups,
+        has_reference=(result.table["learner"] == REFERENCE).any(),
         credits=credits_of(recipe.covariate_sources, samples.year),
     )
 
 
 def differences_picture(study: Comparison, rows: pd.DataFrame) -> Picture:
-    caption = "Bars are 95% intervals. An entry whose bar reaches zero cannot be told from the best."
-    return Picture(_differences(rows.sort_values(study.ranked_by), study.ranked_by), "Gap to the best", caption)
+    caption = (
+        "Bars are 95% intervals that hold for all entries at once. An entry differs clearly from the best if its bar "
+        f"misses zero and the gap is {LEAST_GAIN:.0%} or more."
+    )
+    return Picture(_differences(study, rows.sort_values(study.ranked_by)), "Gap to the best", caption)
 
 
 def _ranking(study: Comparison, rows: pd.DataFrame) -> pd.DataFrame:
@@ -148,10 +211,11 @@ def _ranking(study: Comparison, rows: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{f"{HEADINGS[study.ranked_by]} above the best (95% interval)": gaps})
 
 
-def _differences(rows: pd.DataFrame, metric: str) -> Figure:
+def _differences(study: Comparison, rows: pd.DataFrame) -> Figure:
+    metric, worse = study.ranked_by, [against_best(study, row) == "clearly worse" for _, row in rows.iterrows()]
     (figure, axes), places = new_axes(6.4, 0.9 + 0.27 * len(rows)), np.arange(len(rows))
     gap, lower, upper = (rows[f"{metric}_diff{end}"] for end in ("", "_lower", "_upper"))
-    colours = np.where(rows["learner"] == REFERENCE, COLOURS[1], np.where(lower > 0, COLOURS[-1], COLOURS[0]))
+    colours = np.where(rows["learner"] == REFERENCE, COLOURS[1], np.where(worse, COLOURS[-1], COLOURS[0]))
     axes.axvline(0, color="#c5ccd3", linewidth=1)
     axes.hlines(places, lower, upper, colors=colours.tolist(), linewidth=2)
     axes.scatter(gap, places, c=colours, zorder=3)

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from undermap.core.arrays import Array, Floats
 from undermap.geo.globe import to_lonlat, to_xyz, wrap_longitude
 from undermap.report.page import COLOURS, literal, new_axes, new_figure, write_page
-from undermap.studies.explain.cards import STRONG, findings
 from undermap.studies.explain.groups import POOLED
 from undermap.studies.explain.importance import CLUSTER_CORRELATION
+from undermap.studies.explain.significance import STRONG
 from undermap.studies.explain.study import TABLES, Explanation
 from undermap.tables.samples import Samples
 
@@ -56,7 +56,7 @@ def write_explain_report(path: Path, study: Explanation, samples: Samples, credi
         "explain.html",
         samples=samples,
         study=study,
-        findings=findings(study.tables),
+        findings=study.findings,
         tables={name: _headed(table) for name, table in shown.items() if len(table)},
         figures={
             "map": _dataset_map(samples.lon, samples.lat, samples.dataset),

@@ -131,18 +131,20 @@ def _headlines(result: TemperaturePaperResult) -> list[str]:
     def error(features: str, scheme: str) -> str:
         return f"{number(scores['rmse'][features, scheme])} °C"
 
+    line = "a line through depth" if len(np.unique(np.asarray(result.samples.depth))) > 1 else "the mean"
     lines = [
         f"On the paper's split, its network has an RMSE of {error(WITH, SPLIT)} "
         f"and an R² of {number(scores['r2'][WITH, SPLIT])}.",
-        f"Without embeddings it has {error(WITHOUT, SPLIT)}. A line through depth has {error('depth', SPLIT)}, "
+        f"Given depth and position in place of the embeddings it has {error(WITHOUT, SPLIT)}. "
+        f"{line.capitalize()} has {error('depth', SPLIT)}, "
         f"and an R² of {number(scores['r2']['depth', SPLIT])} by itself.",
         f"The split tests wells that lie among the training wells. With whole blocks held out, the network has "
-        f"{error(WITH, BLOCKS)} and the line {error('depth', BLOCKS)}.",
+        f"{error(WITH, BLOCKS)} and {line} {error('depth', BLOCKS)}.",
     ]
     if LITERAL in result.experiment.runs:
         lines.append(
             f"Given the embedding alone, the network for 1,000 m has {error(LITERAL, SPLIT)} "
-            f"and an R² of {number(scores['r2'][LITERAL, SPLIT])}."
+            f"and an R² of {number(scores['r2'][LITERAL, SPLIT])}, on only the test readings from 800 to 1,250 m."
         )
     else:
         lines.append("Too few wells have a reading from 800 to 1,250 m to train the network for 1,000 m.")
@@ -222,7 +224,7 @@ def _importance(table: pd.DataFrame) -> Picture:
     figure, axes = new_axes(4.6, 4.2, xlabel="Rise in RMSE when shuffled (°C)")
     axes.barh(leading["feature"], leading["rmse_increase"], xerr=leading["sd"], color=COLOURS[0])
     axes.tick_params("y", labelsize=8)
-    caption = f"The leading dimensions, on the test rows. Shuffling depth raises the RMSE by {number(depth)} °C."
+    caption = f"The leading dimensions, on the test rows. Shuffling depth changes the RMSE by {number(depth)} °C."
     return Picture(figure, "Permutation importance", caption)
 
 

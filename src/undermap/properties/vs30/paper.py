@@ -27,13 +27,14 @@ from undermap.properties.vs30.report import site_class_picture
 from undermap.properties.vs30.site_classes import CAUTION
 from undermap.report.compare import (
     COMPARE_FILES,
+    FELL_BACK,
     HEADINGS,
-    SCHEME_MEANINGS,
     differences_picture,
     entry_name,
     error_of,
     reference_findings,
     remarks,
+    scheme_meaning,
     write_comparison,
 )
 from undermap.report.figures import observed_against_predicted, samples_in_region
@@ -50,10 +51,11 @@ _LABEL = "Vs30 (m/s)"
 _KEYS = ["features", "learner", "area"]
 _METHODS = (
     "The target was log10 Vs30 and the predictors were standardised. A random fifth of the samples was set aside for "
-    "the test, with no regard to repeated positions. On the rest, up to ten candidates from the paper's search spaces "
-    "were scored by 3-fold cross-validation with five seeds (candidates.csv), and the best was fitted again. The "
-    "spatial scores keep those settings, which were chosen with four fifths of the rows that they score, so they "
-    "slightly favour the paper's learners; kriging was tuned again in each fold."
+    "the test, with no regard to repeated positions or groups. On the rest, ten candidates from the paper's search "
+    "space for each ensemble were scored by 3-fold cross-validation with five seeds (candidates.csv), and the best was "
+    "fitted again. The linear model is ordinary least squares. The scores over folds keep those settings, which were "
+    "chosen with four fifths of the rows that they score, so they slightly favour the ensembles. Kriging used position "
+    "too, and was tuned again in each fold."
 )
 
 
@@ -75,13 +77,16 @@ def run_vs30_paper(options: CompareOptions, preset: Property) -> CompareResult:
     require_enough(inputs.samples)
     study = Comparison.of(inputs, options, preset)
     study, baselines = study.with_rule(preset.rule_of_thumb(study.overlay, options), slice(None))
-    paper = run_table_1(study, scheme, baselines)
+    paper, folds = run_table_1(study, scheme, baselines), study.folds(scheme)
+    if (run := study.scheme_run(scheme, folds)) != scheme:
+        study = study.noting(FELL_BACK)
     overlay = paper.winning_features.narrowed(study.overlay)
     method = replace(study.method, learner=paper.winner.learner, parameters=paper.winner.parameters)
     model = fit_model(overlay, study.region, method, options, preset).model
-    result = CompareResult(files, paper.table, _findings(study, paper), model)
+    result = CompareResult(files, paper.table, _findings(study, paper, run), model)
     if options.out is not None:
-        sections = _sections(study, paper, _winners_map(model, overlay.predictors, study.region, options))
+        preview = _winners_map(model, overlay.predictors, study.region, options)
+        sections = _sections(study, paper, run, scheme_meaning(study, run, folds), preview)
         with staged(Path(options.out)) as stage:
             write_comparison(stage, study, result, sections, _METHODS)
             write_table(_table_1(paper), stage / "table1.csv")
@@ -121,7 +126,7 @@ def _table_1(paper: PaperRun) -> pd.DataFrame:
     return split.merge(spatial, how="left", on=_KEYS, suffixes=("", f"_{paper.spatial_scheme}"))
 
 
-def _findings(study: Comparison, paper: PaperRun) -> list[str]:
+def _findings(study: Comparison, paper: PaperRun, run: str) -> list[str]:
     table, winner, recipe = paper.table, paper.winner, study.overlay.predictors.recipe
     split, spatial = _whole(paper, SPLIT), _whole(paper, paper.spatial_scheme)
     won, ours = (
@@ -131,17 +136,22 @@ def _findings(study: Comparison, paper: PaperRun) -> list[str]:
     settings = ", ".join(f"{name} {value}" for name, value in winner.parameters.items())
     found = [
         f"The paper's protocol chooses {entry_name(won[0])}, with {error_of(study, won[0])} on the random test fifth.",
-        f"With {paper.spatial_scheme} folds it has {error_of(study, won[1])}.",
-        f"undermap's default, kriging, has {error_of(study, ours[0])} on the test fifth, and "
-        f"{error_of(study, ours[1])} with {paper.spatial_scheme} folds.",
+        f"With {run} folds it has {error_of(study, won[1])}.",
+        f"undermap's default learner, kriging, on AE, slope and position has {error_of(study, ours[0])} on the test "
+        f"fifth, and {error_of(study, ours[1])} with {run} folds.",
         f"The choice ({settings}) was made by cross-validation on the training rows, among the feature sets that a map "
         "can use: those without tectonic status. It is the saved model, fitted to all the samples.",
     ]
     if study.area != "all":
         local = table[table["area"] != "all"]
         best = local[local["best"]].iloc[0]
-        found.append(f"In {study.area}, the better of the two is {entry_name(best)}, with {error_of(study, best)}.")
+        found.append(
+            f"On the {best['n']:,} test samples in {study.area}, the lower error of that choice and kriging is from "
+            f"{entry_name(best)}: {error_of(study, best)}."
+        )
     found += reference_findings(study, split if study.area == "all" else local)
+    if len(set(study.overlay.samples.lon < TECTONIC_BOUNDARY)) == 1:
+        found.append("Every sample lies on one side of 105° W, so tectonic status is constant and tells nothing.")
     if recipe.year not in (None, YEAR) or not np.allclose(recipe.scales or [0], 1000, rtol=0.1):
         scale = f"{recipe.scales[0]:,.0f} m" if recipe.scales else "an unknown scale"
         layer = f", from {recipe.year}" if recipe.year not in (None, YEAR) else ""
@@ -149,9 +159,10 @@ def _findings(study: Comparison, paper: PaperRun) -> list[str]:
     return [*found, *remarks(study), CAUTION]
 
 
-def _sections(study: Comparison, paper: PaperRun, preview: Preview | None) -> list[Section]:
+def _sections(study: Comparison, paper: PaperRun, run: str, meaning: str, preview: Preview | None) -> list[Section]:
+    """``run`` names the folds as they ran."""
     scheme, winner, tested = paper.spatial_scheme, paper.winner, paper.tested
-    beside = {f"{metric}_{scheme}": f"{HEADINGS[metric]}, {scheme}" for metric in ("rmse", "rmse_log")}
+    beside = {f"{metric}_{scheme}": f"{HEADINGS[metric]}, {run} folds" for metric in ("rmse", "rmse_log")}
     named = {"features": "Features", "learner": "Learner", "n_features": "Predictors"}
     table = _table_1(paper)[[*named, *HEADINGS, *beside, "area"]].astype({"n_features": object}).replace({pd.NA: None})
     table = table.drop(columns=["area"] * (study.area == "all")).rename(
@@ -167,14 +178,16 @@ def _sections(study: Comparison, paper: PaperRun, preview: Preview | None) -> li
         Picture(_importances(paper.importances), "d. The ten leading predictors", "In the best random forest."),
     ]
     no_map = "Panel c is left out, as its predictors are not at hand. Give --region and --embeddings to draw it."
+    added = f"kriging and {REFERENCE}" if (paper.table["learner"] == REFERENCE).any() else "kriging"
     text = (
-        f"Scores on the {tested.sum():,} test samples, in m/s, then on all samples with {scheme} folds. "
-        f"{SCHEME_MEANINGS[scheme]} AE is the AlphaEarth embedding, boosted is XGBoost, and the kriging and "
-        f"{REFERENCE} rows are added to the paper's."
+        f"Scores on the {tested.sum():,} test samples, in m/s, then on all samples with {run} folds. {meaning} AE is "
+        f"the AlphaEarth embedding, boosted is XGBoost, and the {added} rows are added to the paper's."
     )
+    if study.area != "all":
+        text += f" The last rows score only the test samples in {study.area}."
     gaps = [
         differences_picture(study, _whole(paper, name))._replace(title=title)
-        for name, title in ((SPLIT, "The test fifth"), (scheme, f"With {scheme} folds"))
+        for name, title in ((SPLIT, "The test fifth"), (scheme, f"With {run} folds"))
     ]
     return [Section("Table 1", [text], gaps, table), Section("Figure 1", [] if preview else [no_map], panels)]
 

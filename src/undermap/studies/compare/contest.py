@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import product
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.errors import InputError, require_choice
@@ -15,7 +17,7 @@ from undermap.learners import LEARNERS
 from undermap.options import as_list
 from undermap.studies.compare.study import Comparison, FeatureSet
 from undermap.validation.folds import SCHEMES
-from undermap.validation.held_out import hold_out, trend_only
+from undermap.validation.held_out import hold_out
 from undermap.validation.scores import clustered_mean, log_scores, scores
 
 _OTHER_NAMES = {"xgboost": "boosted", "rf": "forest"}
@@ -28,12 +30,22 @@ class Pairing(NamedTuple):
     learner: str
 
 
+class Round(NamedTuple):
+    """The contest under one scheme."""
+
+    scheme: str  # as it ran: matched folds may have fallen back to random ones
+    folds: Ints
+    table: pd.DataFrame
+    best: Floats  # the best entry's predictions of the scored rows
+    chosen: Floats  # the same rows, each by the entry that was best without it
+
+
 @dataclass(frozen=True)
 class Contest:
     table: pd.DataFrame
     pairings: list[Pairing]  # in the order of each scheme's first rows
-    best_predictions: Floats  # under the first scheme
-    has_skill: bool  # whether those clearly beat the samples' average, or depth alone
+    rounds: list[Round]  # one for each scheme that ran
+    has_skill: bool  # of the choice in the first round
 
     def best_to_save(self, study: Comparison) -> Pairing:
         """The best under the first scheme, of the sets that a model can hold."""
@@ -80,19 +92,30 @@ def run_contest(study: Comparison, pairings: list[Pairing], schemes: list[str]) 
         if own.tobytes() not in entries:
             entries[own.tobytes()] = [held_out_entry(study, pairing, scheme, own) for pairing in pairings]
     references = reference_entries(study.references)
-    tables = [score_entries(entries[own.tobytes()] + references, study, s, study.scored) for s, own in folds.items()]
-    first, rows = folds[schemes[0]], study.scored
-    best = entries[first.tobytes()][int(tables[0]["best"].argmax())].predicted
-    simplest = _simplest(study, first)
-    gaps = differences(study.training.y[rows], simplest[rows], best[rows], study.clusters(schemes[0], rows))
-    has_skill = gaps.get(f"{study.ranked_by}_diff_lower", 0) > 0
-    return Contest(pd.concat(tables, ignore_index=True), pairings, best, bool(has_skill))
+    tables, rounds = [], dict[str, Round]()
+    for scheme, own in folds.items():
+        tables.append(table := score_entries(entries[own.tobytes()] + references, study, scheme, study.scored))
+        predictions = np.array([entry.predicted[study.scored] for entry in entries[own.tobytes()]])
+        run, chosen = study.scheme_run(scheme, own), _chosen(study, predictions, scheme, own)
+        rounds.setdefault(run, Round(run, own, table, predictions[table["best"].argmax()], chosen))
+    first = next(iter(rounds.values()))
+    skill = study.skill(first.chosen, first.scheme, first.folds)
+    return Contest(pd.concat(tables, ignore_index=True), pairings, list(rounds.values()), skill.is_clear())
 
 
-def _simplest(study: Comparison, folds: Ints) -> Floats:
-    """The average, or a line through depth, on the scale that the entries are judged on."""
-    y, depth = study.training.y, study.training.sites.depth
-    return trend_only(y, depth, folds) if study.ranked_by == "rmse" else np.exp(trend_only(np.log(y), depth, folds))
+def _chosen(study: Comparison, predictions: Floats, scheme: str, folds: Ints) -> Floats:
+    parts = folds[study.scored]
+    # A subset may lie mostly in one fold, which would leave little to choose with.
+    if np.bincount(parts).max() > len(parts) / 2:
+        parts = study.clusters(scheme, study.scored)
+    losses = (study.judged(predictions) - study.judged(study.training.y[study.scored])) ** 2
+    return predictions[best_elsewhere(losses, parts), np.arange(len(parts))]
+
+
+def best_elsewhere(losses: Floats, parts: Ints) -> Ints:
+    """For each row, the entry with the least loss in the other parts. ``losses`` is indexed by entry and row."""
+    by_part = np.array([np.bincount(parts, own) for own in losses])
+    return (by_part.sum(axis=1, keepdims=True) - by_part).argmin(axis=0)[parts]
 
 
 def held_out_entry(study: Comparison, pairing: Pairing, scheme: str, folds: Ints) -> Entry:
@@ -122,12 +145,14 @@ def score_entries(entries: list[Entry], study: Comparison, scheme: str, rows: Fl
     table.insert(0, "features", [entry.features for entry in entries])
     best = int(table.loc[table["learner"] != REFERENCE, study.ranked_by].fillna(np.inf).idxmin())
     clusters = study.clusters(scheme, rows)
-    gaps = pd.DataFrame([differences(observed, own, predictions[best], clusters) for own in predictions])
+    gaps = pd.DataFrame([differences(observed, own, predictions[best], clusters, len(entries)) for own in predictions])
     columns = [f"{metric}_diff{end}" for metric in METRICS for end in ("", "_lower", "_upper")]
     return pd.concat([table.assign(best=table.index == best), gaps.reindex(columns=columns)], axis=1)
 
 
-def differences(observed: Floats, predicted: Floats, best: Floats, clusters: Ints) -> dict[str, float]:
+def differences(
+    observed: Floats, predicted: Floats, best: Floats, clusters: Ints, n_entries: int = 2
+) -> dict[str, float]:
     """Each score of ``predicted`` minus that of ``best``. Every one is a paired mean of losses times a factor."""
     values = np.array([observed, predicted, best])
     losses = {"mae": (np.abs(values[1:] - observed), 1.0)}
@@ -136,8 +161,12 @@ def differences(observed: Floats, predicted: Floats, best: Floats, clusters: Int
         # a - b = (a² - b²) / (a + b)
         losses[f"rmse{suffix}"] = squares, 1 / (np.sqrt(squares.mean(axis=1)).sum() or 1.0)
         losses[f"r2{suffix}"] = squares, -1 / (scaled[0].var() or np.nan)
+    # Any entry might have been the best, so the 5% is shared among all pairs.
+    freedom, pairs = len(np.unique(clusters)) - 1, max(comb(n_entries, 2), 1)
+    widening = stdtrit(freedom, 1 - 0.025 / pairs) / stdtrit(freedom, 0.975)
     found: dict[str, float] = {}
     for metric, (pair, factor) in losses.items():
-        mean, lower, upper = clustered_mean(factor * (pair[0] - pair[1]), clusters)
-        found |= {f"{metric}_diff": mean, f"{metric}_diff_lower": lower, f"{metric}_diff_upper": upper}
+        mean, _, upper = clustered_mean(factor * (pair[0] - pair[1]), clusters)
+        reach = widening * (upper - mean)
+        found |= {f"{metric}_diff": mean, f"{metric}_diff_lower": mean - reach, f"{metric}_diff_upper": mean + reach}
     return found

@@ -1,6 +1,7 @@
 """What every entry of a comparison shares: the rows, their folds, the rows that are scored, and the features."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
 from undermap.tables.samples import Samples
 from undermap.validation.assessment import RuleOfThumb
 from undermap.validation.folds import FOLDS, make_folds, spatial_blocks
+from undermap.validation.held_out import trend_only
+from undermap.validation.skill import Gain, blocks_for_tests, gain_over
 
 EMBEDDINGS, COVARIATES, POSITION = "embeddings", "covariates", "position"
 FEWEST_SCORED = 5
@@ -158,6 +161,14 @@ class Comparison:
         """A median is the best guess in logarithms, so it is judged in them."""
         return "rmse_log" if self.method.statistic == "median" and self.method.transform == "log" else "rmse"
 
+    @property
+    def has_depths(self) -> bool:
+        depth = self.training.sites.depth
+        return depth is not None and bool(np.ptp(depth))
+
+    def judged(self, values: Floats) -> Floats:
+        return values if self.ranked_by == "rmse" else np.log10(np.maximum(values, np.finfo(np.float32).tiny))
+
     def noting(self, note: str) -> Comparison:
         return replace(self, notes=(*self.notes, note))
 
@@ -182,13 +193,26 @@ class Comparison:
         xyz, seed = self.training.sites.xyz, self.method.seed
         return make_folds(scheme, xyz, region_xyz=region_xyz, groups=groups, seed=seed, n_folds=n_folds)
 
-    def clusters(self, scheme: str, rows: Flags) -> Ints:
+    def scheme_run(self, scheme: str, folds: Ints) -> str:
+        """Matched folds fall back to the random ones."""
+        return "random" if scheme == "matched" and np.array_equal(folds, self.folds("random")) else scheme
+
+    def clusters(self, scheme: str, rows: Flags, divide: Callable[..., Ints] = spatial_blocks) -> Ints:
         """For each of ``rows``, the block of ground whose errors count as one observation."""
         xyz, groups = self.training.sites.xyz[rows], self._groups(scheme)
         if place_numbers(xyz).max() == 0:
             return np.zeros(len(xyz), dtype=np.int64)
         several = groups is not None and len(np.unique(groups[rows])) >= FEWEST_SCORED
-        return spatial_blocks(xyz, groups=groups[rows] if several and groups is not None else None)
+        return divide(xyz, groups=groups[rows] if several and groups is not None else None)
+
+    def skill(self, predicted: Floats, scheme: str, folds: Ints) -> Gain:
+        """Of held-out predictions of the scored rows."""
+        y, rows = self.judged(self.training.y), self.scored
+        simplest, blocks = (
+            trend_only(y, self.training.sites.depth, folds),
+            self.clusters(scheme, rows, blocks_for_tests),
+        )
+        return gain_over(simplest[rows], self.judged(predicted), y[rows], blocks)
 
     def _groups(self, scheme: str) -> Ints | None:
         return self.groups if scheme == "group" else self.training.groups

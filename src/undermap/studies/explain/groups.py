@@ -30,9 +30,11 @@ class Observations:
     dataset: Array | None = None
     stratum: Array | None = None
     held_together: Array | None = None
+    depth: Floats | None = None  # if it varies; only the rival that skill is measured against uses it
+    in_logs: bool = False  # whether skill is judged in logarithms
 
     @classmethod
-    def of(cls, overlay: Overlay, stratum_column: str | None) -> Observations:
+    def of(cls, overlay: Overlay, stratum_column: str | None, *, in_logs: bool) -> Observations:
         samples, names = overlay.samples, EMBEDDING.columns(overlay.predictors.recipe.scales)
         strata = None if stratum_column is None else labels(samples, stratum_column)
         return cls(
@@ -44,6 +46,8 @@ class Observations:
             samples.dataset,
             strata,
             samples.group,
+            samples.depth if samples.depth is not None and varies(samples.depth) else None,
+            in_logs and bool(values_of(samples).min() > 0),
         )
 
 

@@ -20,7 +20,9 @@ from undermap.learners.forest.trees import summed_predictions
 from undermap.studies.explain.groups import POOLED, Group, Observations, stacked, varies
 from undermap.studies.explain.significance import TOP, agreement, ranks, standardised
 from undermap.validation.folds import Fold, block_folds, for_each_fold, in_row_order
-from undermap.validation.scores import scores
+from undermap.validation.held_out import trend_only
+from undermap.validation.scores import clustered_mean, scores
+from undermap.validation.skill import LEAST_GAIN, blocks_for_tests, gain_over
 
 MOST_ROWS = 10_000
 CLUSTER_CORRELATION = 0.6
@@ -78,6 +80,7 @@ def forest_tables(
     members = pd.Series(data.features).groupby(clusters).agg(" ".join)
     singly = pd.DataFrame({"feature": data.features, "out_of_bag": single.importance[0]})
     jointly = pd.DataFrame({"features": members, "size": np.bincount(clusters), "out_of_bag": single.importance[1]})
+    skill = []
     try:
         held_together = None if data.held_together is None else data.held_together[rows]
         folds = block_folds(data.xyz[rows], groups=held_together, seed=settings.seed, n_folds=_FOLDS)
@@ -86,9 +89,11 @@ def forest_tables(
     else:
         predicted, spatial = _spatial(training, folds, groupings, settings)
         scores.append({"scheme": "spatial", **four_scores(training.y, predicted)})
+        skill.append(_skill(data, rows, predicted, folds, blocks_for_tests(data.xyz[rows], held_together)))
         singly, jointly = singly.join(spatial[0]), jointly.join(spatial[1])
     tables = {
         "scores": pd.DataFrame(scores),
+        "skill": pd.DataFrame(skill, columns=["gain", "shown", "ruled_out"]),
         "bootstrap_scores": replicates,
         "importance": importance.set_axis(data.features).reset_index(names="feature"),
         "spatial_importance": singly,
@@ -97,6 +102,15 @@ def forest_tables(
     for table in tables.values():
         table.insert(0, "dataset", group.name)
     return tables
+
+
+def _skill(data: Observations, rows: Ints, predicted: Floats, folds: Ints, blocks: Ints) -> tuple[float, bool, bool]:
+    """The gain over the simplest rival, whether it is clear, and whether one that matters is ruled out."""
+    y, predicted = (np.log(values) if data.in_logs else values for values in (data.y[rows], predicted))
+    rival = trend_only(y, None if data.depth is None else data.depth[rows], folds)
+    gain = gain_over(rival, predicted, y, blocks)
+    _, shortfall, _ = clustered_mean((predicted - y) ** 2 - ((1 - LEAST_GAIN) * (rival - y)) ** 2, blocks)
+    return gain.share, gain.is_clear(), shortfall > 0
 
 
 def _bootstrap(training: RankedRows, settings: ForestSettings, label: str) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -10,6 +10,7 @@ from scipy.stats import false_discovery_control
 from undermap.core.arrays import Floats
 
 FALSE_DISCOVERY_RATE = 0.05
+STRONG = 0.3  # the least |r| that matters: like the least skill, an R² of about 0.1
 # Up to 2,000 rows every pair counts. Beyond, a random sample of rows is paired with all the others.
 _PAIRS, _FEWEST_ANCHORS, _ANCHORS_AT_ONCE = 4_000_000, 300, 64
 TOP = 10
@@ -42,6 +43,13 @@ def adjusted(tests: pd.DataFrame) -> pd.DataFrame:
         p_spatial_adjusted=spatial,
         significant=spatial < FALSE_DISCOVERY_RATE,
     )
+
+
+def too_few(tests: pd.DataFrame) -> pd.Series:
+    """Where no correlation is shown, yet the 95% interval from the effective n holds one that matters."""
+    reach = np.tanh(1.96 / np.sqrt((tests["effective_n"] - 3).clip(lower=1e-9)))
+    size = tests["r"].abs()
+    return ~tests["significant"] & ((size + reach) / (1 + size * reach) >= STRONG)
 
 
 def _p_value(r: Floats, n: Floats | int) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.errors import InputError
-from undermap.studies.explain.cards import Card, leading_dimensions, write_cards
+from undermap.studies.explain.cards import Card, Findings, findings, leading_dimensions, write_cards
 from undermap.studies.explain.correlations import across_groups, against_pooled, correlation_table, covariate_tables
 from undermap.studies.explain.groups import (
     FEWEST_ROWS,
@@ -49,6 +49,7 @@ TABLES = (
 @dataclass(frozen=True)
 class Explanation:
     tables: dict[str, pd.DataFrame]  # those of ``TABLES`` that the data allow
+    findings: Findings
     cards: list[Card]
     notes: list[str]  # what was skipped, and why
     settings: ForestSettings
@@ -80,7 +81,8 @@ def run_study(data: Observations, settings: ForestSettings) -> Explanation:
     tables |= covariate_tables(data, list(leading), [pooled, *datasets], notes)
     cards = write_cards(leading, tables)
     tables["leading"] = pd.DataFrame(card._asdict() | {"tracks": " ".join(card.tracks)} for card in cards)
-    return Explanation({name: tables[name] for name in TABLES if len(tables[name])}, cards, notes, settings)
+    written = {name: tables[name] for name in TABLES if len(tables[name])}
+    return Explanation(written, findings(tables, data), cards, notes, settings)
 
 
 def _with_clear_labels(data: Observations, notes: list[str]) -> Observations:
