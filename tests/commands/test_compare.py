@@ -1,4 +1,5 @@
 import json
+import re
 
 import geopandas
 import numpy as np
@@ -68,6 +69,40 @@ def test_each_set_sees_only_its_predictors_and_the_winner_is_saved(survey, tmp_p
 def test_noise_shows_no_skill(survey):
     assert undermap.compare(survey, "noise", **QUICK).findings[0].startswith("No skill")
     assert undermap.compare(survey, "value", covariates="wet", **QUICK).findings[0].startswith("With random folds")
+
+
+def test_the_headline_is_not_flattered_by_a_choice_among_noise(survey):
+    rng, names, ratios = np.random.default_rng(0), [f"c{number}" for number in range(8)], []
+    for draw in range(6):
+        table = survey[:30].assign(**{name: rng.normal(size=30) for name in [*names, "value"]})
+        table.loc[0, "value"] += 60 * (draw == 0)
+        result = undermap.compare(table, "value", covariates=names, features=names, **QUICK | {"learner": "forest"})
+        assert result.findings[0].startswith("No skill")
+        errors, stated = result.table["rmse"], float(re.search(r"RMSE of ([\d.]*\d)", result.findings[1])[1])
+        ratios.append([errors.min() / errors.mean(), stated / errors.mean()])
+    own, stated = np.mean(ratios, axis=0)
+    assert own < 0.93 < stated < 1.07
+
+
+def test_a_typo_gives_noise_no_skill(survey):
+    table = survey[:60].assign(ph=6.5 + 0.1 * survey["noise"])
+    table.loc[0, "ph"] = 65
+    assert undermap.compare(table, "ph", **QUICK | {"learner": "kriging,linear"}).findings[0].startswith("No skill")
+
+
+def test_the_report_describes_only_what_ran(survey, tmp_path):
+    def report(table, name, **keywords):
+        undermap.compare(table, "value", tmp_path / name, quiet=True, **keywords)
+        return (tmp_path / name / "report.html").read_text("utf-8")
+
+    even = survey.assign(lon=10 + np.arange(120) % 12 / 10, lat=50 + np.arange(120) // 12 / 10)
+    page = report(even.assign(z=10 + survey["noise"]), "even", learner="kriging", transform="none", depth="z")
+    assert all(words in page for words in ("fell back to random", "position and depth alone", "a line through depth"))
+    assert not any(words in page for words in ("ridge", "logarithm", "With matched", "<h2>Matched", "A reference"))
+    clumped = survey.assign(lon=survey["lon"].round() + survey["noise"] / 50, lat=50 + survey["wet"] / 50)
+    page = report(clumped, "clumped", learner="linear", region="9,49,15,51")
+    assert all(words in page for words in ("ridge", "With matched", "With random"))
+    assert not any(words in page for words in ("fell back", "Kriging", "luck"))
 
 
 def test_a_median_gets_no_credit_for_being_judged_in_logarithms(survey):

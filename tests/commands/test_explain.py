@@ -33,6 +33,30 @@ def test_earth_engine_exports_relate_dimensions_to_radar(cli, data, tmp_path):
     assert f"(radar): r = {best['r']:.2f} overall" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize(
+    ("n", "signal", "typo", "verdict"),
+    [
+        (25, 0.5, 0, "too few to tell"),
+        (60, 0, 60, "too few to tell"),
+        (500, 0, 0, "no skill"),
+        (150, 3, 0, "predict part"),
+    ],
+)
+def test_the_verdict_tells_too_few_samples_from_no_effect(n, signal, typo, verdict):
+    table = survey(n)
+    table["value"] = signal * table["value"] + np.random.default_rng(1).normal(size=n) + typo * (table.index == 0)
+    headline, *rest = undermap.explain(table, "value", **QUICK | {"trees": 100}).study.findings.sentences
+    assert verdict in headline
+    assert n < 500 or "too few" not in " ".join(rest)
+
+
+def test_embeddings_that_only_tell_the_depth_have_no_skill():
+    table = survey(150).assign(z=lambda rows: 100 * rows["value"])
+    found = undermap.explain(table, "value", depth="z", **QUICK).study.findings
+    assert not found.skilled
+    assert found.sentences[1].endswith("above that of a line through depth.")
+
+
 def test_threads_and_covariates_do_not_change_the_tables():
     table = survey().assign(leak=lambda rows: rows["value"] * 2)
     one = undermap.explain(table, "value", threads=1, **QUICK)

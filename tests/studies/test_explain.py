@@ -1,3 +1,6 @@
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,6 +97,21 @@ def test_planted_shared_and_local_dimensions_are_recovered(tables):
     assert "positive in east but negative in west" in leading.loc["A01", "tracks"]
     ranks = tables["importance"].set_index(["dataset", "feature"])["mean_rank"]
     assert ranks["east", "A01"] < 2 < 5 < ranks["west", "A01"]
+
+
+def test_each_direction_is_that_of_the_figures_beside_it(tables):
+    text = " ".join(tables["leading"]["target"] + " " + tables["leading"]["tracks"])
+    claims = re.findall(r"(Rises|Falls) with [^:]*: (.*?)\.(?: |$)", text)
+    assert {direction for direction, _ in claims} == {"Rises", "Falls"}
+    for direction, figures in claims:
+        assert {float(r) > 0 for r in re.findall(r"-?\d\.\d\d", figures)} == {direction == "Rises"}
+
+
+def test_a_small_dataset_does_not_make_a_shared_link_local(planted):
+    divided = replace(planted, dataset=np.where(np.arange(420) % 35, "large", "small"), stratum=None)
+    card = run_study(divided, SMALL._replace(bootstraps=2)).tables["leading"].set_index("feature").loc["A00"]
+    assert (card["reach"], card["datasets"]) == ("undecided", "large")
+    assert re.search(r"too few to tell[^:]*: r = \S+ in small", card["target"])
 
 
 def test_a_cluster_matters_more_than_either_member(tables):

@@ -11,7 +11,12 @@ from undermap.studies.explain.significance import FALSE_DISCOVERY_RATE, STRONG, 
 _LEADING_POOLED, _LEADING_IN_DATASET = 5, 2
 _LEAST_SHARE = 0.05
 _MOST_QUOTED = 5
-_READINGS = "Rises with", "Falls with", "Samples too few to tell how it goes with", "Little or no correlation with"
+_READINGS = (
+    "Rises with",
+    "Falls with",
+    "Independent samples are too few to tell how it goes with",
+    "Little or no correlation with",
+)
 
 
 class Card(NamedTuple):
