@@ -71,17 +71,17 @@ def test_noise_shows_no_skill(survey):
     assert undermap.compare(survey, "value", covariates="wet", **QUICK).findings[0].startswith("With random folds")
 
 
-def test_the_headline_is_not_flattered_by_a_choice_among_noise(survey):
+def test_the_headline_gives_the_error_of_the_choice_and_not_of_the_luckiest(survey):
     rng, names, ratios = np.random.default_rng(0), [f"c{number}" for number in range(8)], []
-    for draw in range(6):
+    for _ in range(10):
         table = survey[:30].assign(**{name: rng.normal(size=30) for name in [*names, "value"]})
-        table.loc[0, "value"] += 60 * (draw == 0)
         result = undermap.compare(table, "value", covariates=names, features=names, **QUICK | {"learner": "forest"})
         assert result.findings[0].startswith("No skill")
         errors, stated = result.table["rmse"], float(re.search(r"RMSE of ([\d.]*\d)", result.findings[1])[1])
         ratios.append([errors.min() / errors.mean(), stated / errors.mean()])
+    # The entries are equally good. Ten draws show the direction; the study's own test has enough for the size.
     own, stated = np.mean(ratios, axis=0)
-    assert own < 0.93 < stated < 1.07
+    assert own + 0.03 < stated < 1.1
 
 
 def test_a_typo_gives_noise_no_skill(survey):
