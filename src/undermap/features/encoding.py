@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Array, Floats
 from undermap.features.predictors import Values
 from undermap.features.recipe import Recipe
 from undermap.features.sites import Sites
+from undermap.sources.aspect import east_and_north, is_aspect
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Encoding:
     @classmethod
     def fit(cls, values: Values, recipe: Recipe, depth: Floats | None = None) -> Encoding:
         n_classes = [len(recipe.categories.get(name, ())) for name in recipe.covariates]
-        circular = [name.lower() in ("aspect", "aspect_deg") for name in recipe.covariates]
+        circular = [is_aspect(name) for name in recipe.covariates]
         columns = _expand(values.covariates, n_classes, circular, depth)
         blocks = (values.embeddings, columns)
         means = np.concatenate([block.mean(axis=0, dtype=np.float64) for block in blocks])
@@ -50,13 +51,12 @@ def surface_features(sites: Sites) -> Floats:
 
 
 def _expand(covariates: Floats, n_classes: list[int], circular: list[bool], depth: Floats | None) -> Floats:
-    columns = [np.empty((len(covariates), 0))]
+    columns: list[Array] = [np.empty((len(covariates), 0))]
     for values, count, turns in zip(covariates.T, n_classes, circular, strict=True):
         if count:
             columns.append(values[:, None] == np.arange(count))
         elif turns:
-            # Flat ground, whose aspect is -1, faces no way.
-            columns += [wave(np.radians(values)) * (values != -1) for wave in (np.sin, np.cos)]
+            columns += east_and_north(values)
         else:
             columns.append(values)
     return np.column_stack(columns if depth is None else [*columns, depth]).astype(np.float32)

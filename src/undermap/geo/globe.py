@@ -11,6 +11,8 @@ from undermap.core.arrays import Floats, Ints
 WGS84 = "EPSG:4326"
 EARTH_RADIUS = 6_371_008.8
 METRES_PER_DEGREE = EARTH_RADIUS * np.pi / 180
+# The projection of EPSG:6933, and how far east and north of its centre the world ends.
+CYLINDER, CYLINDER_REACH = "+proj=cea +lat_ts=30", (17_367_530.4452, 7_342_230.1365)
 # The EPSG codes of the 60 UTM zones on WGS84, from 180° W eastwards.
 UTM_NORTH, UTM_SOUTH = range(32601, 32661), range(32701, 32761)
 
@@ -46,10 +48,22 @@ def utm_crs(lon: float, lat: float) -> str:
     return f"EPSG:{(UTM_NORTH if lat >= 0 else UTM_SOUTH)[int(utm_zone(lon)) % 60]}"
 
 
+def widest_gap(lon: Floats) -> tuple[float, float]:
+    """The middle and the width of the widest run of longitudes that holds none of these."""
+    lon = np.sort(lon % 360)
+    gaps = np.diff(lon, append=lon[0] + 360)
+    return float(lon[gaps.argmax()] + gaps.max() / 2), float(gaps.max())
+
+
 def equal_area_crs(lon: Floats, lat: Floats) -> str:
-    """A Lambert azimuthal equal-area projection centred on the points."""
-    centre_lon, centre_lat = to_lonlat(to_xyz(lon, lat).mean(axis=0))
-    return f"+proj=laea +lat_0={centre_lat:.2f} +lon_0={centre_lon:.2f} +datum=WGS84 +units=m +no_defs"
+    """Lambert's azimuthal projection centred on the points; past a hemisphere, a cylinder cut where there are none."""
+    xyz = to_xyz(lon, lat)
+    centre = xyz.mean(axis=0)
+    if (xyz @ centre).min() > 0.01 * EARTH_RADIUS * max(float(np.linalg.norm(centre)), 1.0):
+        centre_lon, centre_lat = to_lonlat(centre)
+        return f"+proj=laea +lat_0={centre_lat:.2f} +lon_0={centre_lon:.2f} +datum=WGS84 +units=m +no_defs"
+    cut, width = widest_gap(lon)
+    return f"{CYLINDER} +lon_0={cut % 360 - 180 if width > 30 else 0:.2f} +datum=WGS84 +units=m +no_defs"
 
 
 @lru_cache(maxsize=512)

@@ -147,13 +147,15 @@ class Grid:
     def xyz(self) -> Floats:
         """Earth-centred metres of every cell. Small cells are interpolated, as projecting each one is slow."""
         step = int(min(_LATTICE_METRES / self.cell_metres, 32))
-        if step < 2:
-            with np.errstate(invalid="ignore"):
-                return to_xyz(*self.centres())
-        down, across = _lattice_weights(self.height, step), _lattice_weights(self.width, step)
-        rows, columns = np.mgrid[: down.shape[1], : across.shape[1]] * step + 0.5
-        nodes = to_xyz(*reproject(*self.to_map(rows, columns), self.crs, WGS84))
-        return (down @ (across @ nodes).reshape(len(nodes), -1)).reshape(-1, 3)
+        with np.errstate(invalid="ignore"):
+            if step >= 2:
+                down, across = _lattice_weights(self.height, step), _lattice_weights(self.width, step)
+                rows, columns = np.mgrid[: down.shape[1], : across.shape[1]] * step + 0.5
+                nodes = to_xyz(*reproject(*self.to_map(rows, columns), self.crs, WGS84))
+                # One node past the edge of the world would spoil every cell.
+                if np.isfinite(nodes).all():
+                    return (down @ (across @ nodes).reshape(len(nodes), -1)).reshape(-1, 3)
+            return to_xyz(*self.centres())
 
 
 def _lattice_weights(cells: int, step: int) -> Floats:

@@ -13,7 +13,16 @@ import shapely
 from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
 from undermap.core.sharing import shared_property
-from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, wrap_longitude
+from undermap.geo.globe import (
+    CYLINDER,
+    CYLINDER_REACH,
+    WGS84,
+    equal_area_crs,
+    parse_crs,
+    reproject,
+    widest_gap,
+    wrap_longitude,
+)
 from undermap.geo.grid import Bounds, Grid, Window
 
 _SPREAD_POINTS = 1000
@@ -42,6 +51,17 @@ class Area(ABC):
         return self.contains(*tile.centres())
 
 
+def with_interior(lon: Floats, lat: Floats, contains: Callable[[Floats, Floats], Flags]) -> tuple[Floats, Floats]:
+    """An outline around a pole, over half the globe or off it fails to enclose its area, so whole degrees join it."""
+    on_earth = np.isfinite(lon) & (np.abs(lat) <= 90)
+    lon, lat = lon[on_earth], lat[on_earth]
+    if on_earth.all() and widest_gap(lon)[1] > 180:
+        return lon, lat
+    more_lon, more_lat = np.mgrid[-180.0:181, -90.0:91].reshape(2, -1)
+    inside = contains(more_lon, more_lat)
+    return np.append(lon, more_lon[inside]), np.append(lat, more_lat[inside])
+
+
 class Polygons(Area):
     def __init__(self, geometry: shapely.Geometry, crs: str) -> None:
         self.geometry, self.crs = geometry, crs
@@ -57,7 +77,11 @@ class Polygons(Area):
         crs = equal_area_crs(lon, lat)
         points = np.column_stack(reproject(lon, lat, WGS84, crs))
         hull = shapely.convex_hull(shapely.linestrings(np.vstack([points, points[:1]])))
-        return cls(hull.buffer(max(0.03 * np.ptp(points, axis=0).max(), 20.0)), crs)
+        hull = hull.buffer(max(0.03 * np.ptp(points, axis=0).max(), 20.0))
+        if crs.startswith(CYLINDER):
+            east, north = CYLINDER_REACH
+            hull = hull.intersection(shapely.box(-east, -north, east, north))
+        return cls(hull, crs)
 
     def _local(self, x: Floats, y: Floats, crs: str) -> tuple[Floats, Floats]:
         x, y = reproject(x, y, crs, self.crs)
@@ -76,7 +100,7 @@ class Polygons(Area):
     def outline(self) -> tuple[Floats, Floats]:
         dense = shapely.segmentize(self.geometry, self.geometry.length / 400)
         x, y = shapely.get_coordinates(dense).T
-        return reproject(x, y, self.crs, WGS84)
+        return with_interior(*reproject(x, y, self.crs, WGS84), self.contains)
 
     def identity(self) -> bytes:
         return self.crs.encode() + self.geometry.wkb
@@ -84,7 +108,7 @@ class Polygons(Area):
     def _relation(self, tile: Grid) -> tuple[bool, bool]:
         """Whether the tile may touch the polygons, and whether it surely lies inside them."""
         x, y = self._local(*tile.lattice(9), tile.crs)
-        if not np.isfinite([x, y]).all() or (parse_crs(self.crs).is_geographic and np.ptp(x) > 90):
+        if not np.isfinite([x, y]).all() or np.ptp(x) > (90 if parse_crs(self.crs).is_geographic else 1e7):
             return True, False
         margin = 0.02 * max(np.ptp(x), np.ptp(y))
         envelope = shapely.box(x.min() - margin, y.min() - margin, x.max() + margin, y.max() + margin)

@@ -131,9 +131,7 @@ def map_grid(
     if like is not None and resolution is not None:
         raise InputError("--like sets the cell size too. Leave out either it or --resolution.")
     grid = (
-        RasterFile.open(Path(like), embeddings=False).grid.north_up()
-        if like
-        else _own_grid(region, predictors, resolution)
+        RasterFile.open(Path(like), "continuous").grid.north_up() if like else _own_grid(region, predictors, resolution)
     )
     if grid.size > _MOST_CELLS or (grid.size > _CELLS_WITHOUT_ASKING and not yes):
         remedy = (

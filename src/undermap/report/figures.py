@@ -22,6 +22,8 @@ from undermap.tables.samples import Samples
 
 type Points = tuple[Floats, Floats]
 _MOST_DRAWN = 4000
+# On a map of much of the globe, no one scale holds.
+_LONGEST_SCALE_BAR = 3e6
 
 
 def grid_around(lon: Floats, lat: Floats, *, least_margin: float = 0.04, margin_cells: int = 4) -> Grid:
@@ -40,6 +42,8 @@ def map_axes(grid: Grid) -> tuple[Figure, Axes]:
     axes.set_anchor("N")
     axes.spines[:].set_color("#c5ccd3")
     span = grid.width * across / 4
+    if span > _LONGEST_SCALE_BAR:
+        return figure, axes
     power = 10.0 ** math.floor(math.log10(span))
     length = max(step * power for step in (1, 2, 5) if step * power <= span)
     end = 0.04 + length / (grid.width * across)

@@ -1,9 +1,11 @@
 """Rasters on disk as a source: embeddings, continuous covariates or classes."""
 
+import math
 import re
 import warnings
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -15,15 +17,31 @@ from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
 from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.core.errors import InputError
 from undermap.core.running import in_parallel
+from undermap.core.sharing import shared_property
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, same_crs
 from undermap.geo.grid import Grid, Window
+from undermap.sources.aspect import east_and_north, is_aspect, mean_aspect
 from undermap.sources.source import Source
-from undermap.sources.squares import CHUNK, EDGE_NUDGE, SAME_SCALE, sum_squares
+from undermap.sources.squares import CHUNK, EDGE_NUDGE, SAME_SCALE, WHOLE, ReadWindow, sum_squares
 lazy from undermap.sources.decoding import decode_tile
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".grd", ".nc", ".asc", ".jp2", ".bil")
 
 type Content = Literal["embeddings", "continuous", "classes"]
+
+# Values that mean nodata in any raster, declared or not, as does anything past ``_HUGE``.
+_SURE_CODES = np.array(
+    [-9998, -9999, -9999.9, -9999.99, -32767, -32768, -99999, -999999, -9999999, -(2**31), 2**31, 2**32], np.float32
+)
+_HUGE = 9e19
+# These are also ordinary values, so the rest of the band decides.
+_DOUBTFUL_CODES = np.array(
+    [-99, -99.9, -99.99, -128, -999, -999.9, -999.99, -8888, 255, 999, 999.9, 9999, 32767, 65535, 99999], np.float32
+)
+# No ground lies this far from sea level.
+_LOWEST, _HIGHEST = -9998.0, 32000.0
+# A band is judged by at most this many patches each way, of this many pixels a side.
+_PATCHES, _PATCH = 16, 128
 
 
 @dataclass(frozen=True)
@@ -32,19 +50,19 @@ class RasterFile:
     grid: Grid
     bands: tuple[int, ...]
     band_names: tuple[str | None, ...]
-    holds_embeddings: bool
+    content: Content | Literal["heights"]
     in_strips: bool
 
     @classmethod
-    def open(cls, path: Path, *, embeddings: bool) -> RasterFile:
+    def open(cls, path: Path, content: Content | Literal["heights"]) -> RasterFile:
         try:
             with (
                 warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
                 rasterio.open(path) as file,
             ):
                 grid = Grid(_crs_of(path, file), file.transform, file.height, file.width)
-                bands = _embedding_bands(path, file.descriptions) if embeddings else tuple(file.indexes)
-                return cls(path, grid, bands, file.descriptions, embeddings, file.block_shapes[0][1] == file.width)
+                bands = _embedding_bands(path, file.descriptions) if content == "embeddings" else tuple(file.indexes)
+                return cls(path, grid, bands, file.descriptions, content, file.block_shapes[0][1] == file.width)
         except RasterioError as error:
             raise InputError(f"{path} cannot be read as a raster: {error}") from error
 
@@ -52,9 +70,9 @@ class RasterFile:
     def _chunk(self) -> tuple[int, int]:
         return (max(CHUNK**2 // self.grid.width, 1), 2**31) if self.in_strips else (CHUNK, CHUNK)
 
-    def take_pixels(self, values: Floats, points: Ints, lon: Floats, lat: Floats) -> None:
+    def take_pixels(self, values: Floats, points: Ints, x: Floats, y: Floats, crs: str = WGS84) -> None:
         """Fill those rows of ``values`` whose ``points`` lie on the file."""
-        rows, columns = (np.floor(cells + EDGE_NUDGE) for cells in self.grid.to_cells(lon[points], lat[points]))
+        rows, columns = (np.floor(cells + EDGE_NUDGE) for cells in self.grid.to_cells(x[points], y[points], crs))
         inside = self.grid.holds(rows, columns)
         points, rows, columns = points[inside], rows[inside], columns[inside]
 
@@ -67,7 +85,10 @@ class RasterFile:
 
         list(in_parallel(take, groups(rows // self._chunk[0], columns // self._chunk[1])))
 
-    def sum_squares(self, lon: Floats, lat: Floats, side: float, sums: Floats, areas: Floats) -> None:
+    def sum_squares(
+        self, lon: Floats, lat: Floats, side: float, read: ReadWindow, count: int
+    ) -> tuple[Floats, Floats, Floats]:
+        """Each square's sums, how many of its pixels have values, and what share of it those are."""
         grid = self.grid
         rows, columns = grid.to_cells(lon, lat)
         # A short step north and one east show how large a pixel is on the ground, in any projection.
@@ -76,8 +97,37 @@ class RasterFile:
         with np.errstate(invalid="ignore"):
             half_heights = side / 2 * np.hypot(north[0] - rows, east[0] - rows)
             half_widths = side / 2 * np.hypot(north[1] - columns, east[1] - columns)
-        read, squares = partial(self.read, count=sums.shape[1]), (rows, columns, half_heights, half_widths)
+        squares, sums, areas = (
+            (rows, columns, half_heights, half_widths),
+            np.zeros((len(lon), count)),
+            np.zeros(len(lon)),
+        )
         sum_squares(grid, read, squares, sums, areas, chunk=self._chunk, side=2 * CHUNK)
+        return sums, areas, np.divide(areas, 4 * half_heights * half_widths, out=np.zeros(len(lon)), where=areas > 0)
+
+    def read_uncovered(self, window: Window, count: int, earlier: list[RasterFile]) -> Array:
+        """Like ``read``, with nodata in the pixels that ``earlier`` files cover with values, corner to corner."""
+        pixels, part = self.read(window, count), self.grid.part(window)
+        lattice = part.lattice(9)
+        if not (earlier := [file for file in earlier if file._may_overlap(*lattice, part.crs)]):
+            return pixels
+        rows, columns = np.indices(pixels.shape[1:]).reshape(2, -1)
+        for down, across in product((0.01, 0.99), repeat=2):
+            x, y = part.to_map(rows + down, columns + across)
+            # It takes several bands to tell an empty embedding from a zero.
+            found = np.full((len(x), 8 if self.content == "embeddings" else 1), np.nan, dtype=np.float32)
+            for file in earlier:
+                file.take_pixels(found, np.flatnonzero(np.isnan(found[:, 0])), x, y, part.crs)
+            covered = np.isfinite(found[:, 0])
+            rows, columns = rows[covered], columns[covered]
+        pixels[:, rows, columns] = EMBEDDING.nodata_code if pixels.dtype == np.int8 else np.nan
+        return pixels
+
+    def _may_overlap(self, x: Floats, y: Floats, crs: str) -> bool:
+        return all(
+            np.fmax.reduce(cells) > EDGE_NUDGE and np.fmin.reduce(cells) < size - EDGE_NUDGE
+            for cells, size in zip(self.grid.to_cells(x, y, crs), (self.grid.height, self.grid.width), strict=True)
+        )
 
     def read(self, window: Window, count: int) -> Array:
         """The first ``count`` bands: int8 codes for coded embeddings, else float32 with NaN for nodata."""
@@ -86,14 +136,42 @@ class RasterFile:
             # Closing the file after each read keeps GDAL's block cache from growing with the region.
             with rasterio.open(self.path) as file:
                 span = ((window.row, window.row + window.height), (window.column, window.column + window.width))
-                if not self.holds_embeddings:
-                    values = file.read(bands, window=span, masked=True).astype(np.float32).filled(np.nan)
-                    for layer, band in zip(values, bands, strict=True):
-                        layer[:] = layer * file.scales[band - 1] + file.offsets[band - 1]
-                    return np.where(np.isfinite(values), values, np.float32(np.nan))
-                return self._as_embeddings(file.read(bands, window=span), file.nodata)
+                if self.content == "embeddings":
+                    return self._as_embeddings(file.read(bands, window=span), file.nodata)
+                values = _stored_numbers(file, bands, span)
+                for layer, band in zip(values, bands, strict=True):
+                    # A file that names its own code is believed about the doubtful ones.
+                    if file.nodata is None or np.isnan(file.nodata):
+                        for code in _codes_in(layer, _DOUBTFUL_CODES):
+                            if code in self._undeclared_codes[band - 1]:
+                                layer[layer == code] = np.nan
+                    layer[:] = layer * file.scales[band - 1] + file.offsets[band - 1]
+                if self.content == "heights":
+                    values[(values < _LOWEST) | (values > _HIGHEST)] = np.nan
+                return values
         except RasterioError as error:
             raise InputError(f"{self.path} is damaged or cut short: {error.__cause__ or error}") from error
+
+    @shared_property
+    def _undeclared_codes(self) -> list[list[float]]:
+        """For each band, the doubtful codes that no other value comes halfway to.
+
+        The same patches decide for every read, so that samples and tiles agree.
+        """
+        spans = [
+            [(start, min(start + _PATCH, size)) for start in range(0, size, max(_PATCH, math.ceil(size / _PATCHES)))]
+            for size in (self.grid.height, self.grid.width)
+        ]
+        found = []
+        with rasterio.open(self.path) as file:
+            for band in self.bands:
+                values = np.concatenate([_stored_numbers(file, (band,), span).ravel() for span in product(*spans)])
+                others = values[np.isfinite(values) & ~np.isin(values, _DOUBTFUL_CODES)]
+                low, high = 2 * others.min(initial=0), 2 * others.max(initial=0)
+                # Beside nothing but zeros, 255 means yes. Among classes it is one more.
+                high = high if others.any() and self.content != "classes" else np.inf
+                found.append([code for code in _DOUBTFUL_CODES if not low <= code <= high])
+        return found
 
     def _as_embeddings(self, pixels: Array, nodata: float | None) -> Array:
         # Exports fill masked pixels with zeros. Zero is also a valid value, so only a whole vector of them counts.
@@ -107,8 +185,9 @@ class RasterFile:
         if pixels.dtype == np.int8:
             pixels[:, empty] = EMBEDDING.nodata_code
             return pixels
-        values = pixels.astype(np.float32, copy=False)
-        values[:, empty | ~np.isfinite(values[0])] = np.nan
+        with np.errstate(over="ignore"):
+            values = pixels.astype(np.float32, copy=False)
+        values[:, empty | _surely_missing(values[0])] = np.nan
         largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
         if not largest > 1.01:
             return values
@@ -119,6 +198,22 @@ class RasterFile:
                 "int8 codes. Export it without rescaling, and declare its nodata value."
             )
         return EMBEDDING.decode(codes.astype(np.int8))
+
+
+def _stored_numbers(file: rasterio.DatasetReader, bands: tuple[int, ...], span: tuple[tuple[int, int], ...]) -> Floats:
+    with np.errstate(over="ignore"):
+        values = file.read(bands, window=span, masked=True).astype(np.float32).filled(np.nan)
+    values[_surely_missing(values)] = np.nan
+    return values
+
+
+def _surely_missing(values: Floats) -> Flags:
+    return ~(np.abs(values) < _HUGE) | np.isin(values, _codes_in(values, _SURE_CODES))
+
+
+def _codes_in(values: Floats, codes: Floats) -> list[float]:
+    low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+    return [code for code in codes if low <= code <= high and code in values]
 
 
 def _crs_of(path: Path, file: rasterio.DatasetReader) -> str:
@@ -164,7 +259,7 @@ class RasterSource(Source):
 
     def __init__(self, path: Path, content: Content, scale: float | None = None, name: str | None = None) -> None:
         self.path, self.content = path.resolve(), content
-        self.files = [RasterFile.open(file, embeddings=content == "embeddings") for file in raster_paths(self.path)]
+        self.files = [RasterFile.open(file, content) for file in raster_paths(self.path)]
         self.cell_metres = max(file.grid.cell_metres for file in self.files)
         self.scale = self.cell_metres if scale is None or content == "classes" else scale
         self._year_of = _years_in_names([file.path for file in self.files], self.path)
@@ -176,6 +271,7 @@ class RasterSource(Source):
             self.names = (self.label,)
         else:
             self.names = tuple(text or f"{self.label}_{band}" for band, text in enumerate(first.band_names, 1))
+        self._aspects = [band for band, name in enumerate(self.names) if is_aspect(name)]
 
     def describe(self) -> State:
         return {
@@ -231,15 +327,45 @@ class RasterSource(Source):
         return self.content != "classes" and self.scale > SAME_SCALE * file.grid.cell_metres
 
     def _fill(self, values: Floats, points: Ints, lon: Floats, lat: Floats, files: list[RasterFile]) -> None:
-        if finer := [file for file in files if self._averages(file)]:
-            sums, areas = np.zeros((len(points), len(self.names))), np.zeros(len(points))
-            for file in finer:
-                file.sum_squares(lon[points], lat[points], self.scale, sums, areas)
-            with np.errstate(invalid="ignore"):
-                values[points] = unit_length(sums) if self.content == "embeddings" else sums / areas[:, None]
-        for file in files:
+        """A square takes what it still lacks from each file in turn. Pixels as large as it are taken as they are."""
+        count, shares = len(self.names) + len(self._aspects), np.zeros(len(points))
+        parts = []
+        for index, file in enumerate(files):
+            lacking = np.isnan(values[points, 0]) & (shares < WHOLE)
             if not self._averages(file):
-                file.take_pixels(values, points[np.isnan(values[points, 0])], lon, lat)
+                file.take_pixels(values, points[lacking & (shares == 0)], lon, lat)
+                lacking &= shares > 0
+            if len(at := np.flatnonzero(lacking)):
+                read = partial(self._read_to_average, file, files[:index])
+                sums, areas, share = file.sum_squares(lon[points[at]], lat[points[at]], self.scale, read, count)
+                if not (found := areas > 0).all():
+                    at, sums, areas, share = at[found], sums[found], areas[found], share[found]
+                share = np.minimum(share, 1 - shares[at])
+                shares[at] += share
+                parts.append((at, sums, share / areas))
+        if len(parts) == 1:
+            ((at, means, weights),) = parts
+            means *= (weights / shares[at])[:, None]
+            values[points[at]] = self._from_means(means)
+        elif parts:
+            means = np.zeros((len(points), count))
+            for at, sums, weights in parts:
+                means[at] += sums * (weights / shares[at])[:, None]
+            values[points[shares > 0]] = self._from_means(means[shares > 0])
+
+    def _read_to_average(self, file: RasterFile, earlier: list[RasterFile], window: Window) -> Array:
+        """An aspect's band holds its part towards the east, and a further band that towards the north."""
+        pixels = file.read_uncovered(window, len(self.names), earlier)
+        if not self._aspects:
+            return pixels
+        pixels[self._aspects], north = east_and_north(pixels[self._aspects])
+        return np.concatenate([pixels, north])
+
+    def _from_means(self, means: Floats) -> Floats:
+        if self.content == "embeddings":
+            return unit_length(means)
+        means[:, self._aspects] = mean_aspect(means[:, self._aspects], means[:, len(self.names) :])
+        return means[:, : len(self.names)]
 
     def _same_pixels(self, file: RasterFile, tile: Grid) -> Array | None:
         """The file's pixels, if the tile is a window of it, perhaps upside down."""

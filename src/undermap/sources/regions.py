@@ -15,7 +15,8 @@ from undermap.core.errors import InputError, ServiceError
 from undermap.core.outputs import file_stamps
 from undermap.geo.globe import WGS84, reproject
 from undermap.geo.grid import Grid
-from undermap.geo.region import Area, Polygons, Region
+from undermap.geo.region import Area, Polygons, Region, with_interior
+from undermap.geo.shapes import mended
 from undermap.options import as_list
 from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
 from undermap.sources.services import kept, service_url
@@ -42,8 +43,7 @@ class Footprint(Area):
     def outline(self) -> tuple[Floats, Floats]:
         lattices = [reproject(*file.grid.lattice(33), file.grid.crs, WGS84) for file in self.raster.files]
         lon, lat = np.concatenate(lattices, axis=1)
-        on_earth = np.isfinite(lon) & (np.abs(lat) <= 90)
-        return lon[on_earth], lat[on_earth]
+        return with_interior(lon, lat, self.raster.spans)
 
     def identity(self) -> bytes:
         return f"{self.nonzero} {file_stamps(self.raster.path)}".encode()
@@ -81,7 +81,7 @@ def _read(given: Any, option: str, *, nonzero: bool) -> Region:
     if isinstance(given, Region):
         return given
     if isinstance(given, shapely.Geometry):
-        return Region("the given shape", (Polygons(given, WGS84),))
+        return Region("the given shape", (Polygons(mended(np.array([given]), in_degrees=True)[0], WGS84),))
     if hasattr(given, "geometry"):
         return _of_shapes("the given shapes", read_shapes(given))
     if hasattr(given, "columns"):
@@ -90,7 +90,7 @@ def _read(given: Any, option: str, *, nonzero: bool) -> Region:
         return _of_words(given, option)
     path = Path(given)
     if path.is_dir() or path.suffix.lower() in RASTER_SUFFIXES:
-        return Region(path.name, (Footprint(RasterSource(path, "classes"), nonzero=nonzero),))
+        return Region(path.name, (Footprint(RasterSource(path, "continuous"), nonzero=nonzero),))
     if path.suffix.lower() in VECTOR_SUFFIXES:
         return _of_shapes(path.name, read_shapes(path))
     return _of_table(path.name, path)

@@ -22,6 +22,8 @@ type ReadWindow = Callable[[Window], Array]
 SAME_SCALE = 1.2
 # A place on the edge between two pixels takes the same one however rounding falls.
 EDGE_NUDGE = 1e-6
+# A square with this share of values lacks nothing but rounding.
+WHOLE = 1 - 1e-6
 # Places are taken in chunks of this many pixels a side, so that no read is large and none is repeated.
 CHUNK = 512
 

@@ -10,7 +10,8 @@ lazy from pyogrio.errors import DataLayerError, DataSourceError
 
 from undermap.core.arrays import Floats, Ints, State
 from undermap.core.errors import InputError
-from undermap.geo.globe import WGS84, reproject
+from undermap.geo.globe import WGS84, reproject, wrap_longitude
+from undermap.geo.shapes import mended
 from undermap.sources.source import Source
 
 VECTOR_SUFFIXES = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".kml", ".fgb")
@@ -35,7 +36,8 @@ def read_shapes(source: Any) -> Any:
     west, south, east, north = shapes.total_bounds
     if shapes.crs.is_geographic and (max(abs(west), abs(east)) > 361 or max(abs(south), abs(north)) > 91):
         raise InputError(f"{name} says that it is in degrees, but reaches ({east:g}, {north:g}). Assign its real CRS.")
-    return shapes.set_geometry(shapes.geometry.make_valid())
+    valid = mended(shapes.geometry.to_numpy(), in_degrees=shapes.crs.is_geographic)
+    return shapes.set_geometry(geopandas.GeoSeries(valid, shapes.index, shapes.crs, name=shapes.geometry.name))
 
 
 class PolygonClasses(Source):
@@ -56,7 +58,8 @@ class PolygonClasses(Source):
         return {"kind": "polygons", "path": str(self.path), "field": self.field}
 
     def at_points(self, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
-        x, y = reproject(lon, lat, WGS84, self._crs)
+        with np.errstate(invalid="ignore"):
+            x, y = reproject(wrap_longitude(lon), lat, WGS84, self._crs)
         codes = np.full(len(x), np.nan, dtype=np.float32)
         for shape, code, (west, south, east, north) in zip(
             self._shapes, self._codes, shapely.bounds(self._shapes), strict=True

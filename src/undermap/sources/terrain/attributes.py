@@ -8,9 +8,9 @@ from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Array, Floats, Ints, groups
 from undermap.core.errors import import_extra
+from undermap.sources.aspect import FLAT_ASPECT, bearing
 from undermap.sources.terrain.dem import Dem, Sheet, cell_sides, middle_cell
 
-FLAT_ASPECT = -1.0
 # About the least slope that whole metres can show on a kilometre grid.
 LEAST_SLOPE = 1e-4
 _BLOCK = 256
@@ -26,12 +26,11 @@ def describe_shape(heights: Floats, down: Array, across: Array) -> dict[str, Flo
     # The vector whose products with the two steps are those rises.
     gradient = 1j * (rise_down * across - rise_across * down) / (across.conjugate() * down).imag
     slope = np.abs(gradient)
-    aspect = np.degrees(np.arctan2(-gradient.real, -gradient.imag)).astype(np.float32) % 360 % 360
     return {
         "elevation": z[1, 1],
         "slope": slope,
         "log_slope": np.log(np.maximum(slope, LEAST_SLOPE)),
-        "aspect": np.where(slope == 0, FLAT_ASPECT, aspect),
+        "aspect": np.where(slope == 0, FLAT_ASPECT, bearing(-gradient.real, -gradient.imag)),
         "curvature": (2 * z[1, 1] - z[0, 1] - z[2, 1]) / np.abs(down) ** 2
         + (2 * z[1, 1] - z[1, 0] - z[1, 2]) / np.abs(across) ** 2,
         "roughness": np.fmax.reduce(heights, axis=(0, 1)) - np.fmin.reduce(heights, axis=(0, 1)),

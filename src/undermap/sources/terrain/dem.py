@@ -15,12 +15,9 @@ from undermap.core.progress import notice
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window, bounds_around
 from undermap.sources.rasters import RasterFile, raster_paths
-from undermap.sources.squares import CHUNK, ReadWindow, sum_squares
+from undermap.sources.squares import CHUNK, WHOLE, ReadWindow, sum_squares
 
-_WHOLE = 1 - 1e-6
 _FOOT = 0.3048
-# No ground lies this far from sea level, but the usual undeclared nodata values do.
-_LOWEST, _HIGHEST = -9998.0, 32000.0
 _EQUATORIAL_RADIUS = 6_378_137.0
 _ECCENTRICITY_SQUARED = 0.00669437999014
 # A projection that stretches less than this is taken at face value, as every GIS takes it.
@@ -51,7 +48,7 @@ class Dem(ABC):
     ) -> tuple[Floats, Floats]:
         """The mean elevation of squares given in the cells of ``home``, and the share of each that has values."""
         means, shares = _on_sheet(home, rows, columns, heights, widths)
-        short = np.flatnonzero(shares < _WHOLE)
+        short = np.flatnonzero(shares < WHOLE)
         if len(short) and not self.is_one_sheet:
             lon, lat = reproject(*home.grid.to_map(rows[short], columns[short]), home.grid.crs, WGS84)
             tall, wide = cell_sides(home.grid, rows[short], columns[short])
@@ -62,12 +59,12 @@ class Dem(ABC):
                 row, column = sheet.grid.to_cells(lon, lat)
                 cell_tall, cell_wide = cell_sides(sheet.grid, row, column)
                 more, share = _on_sheet(sheet, row, column, tall / cell_tall, wide / cell_wide)
-                # Sheets may overlap, so a further one stands only for what is still lacking.
+                # Cells may straddle the edge of another sheet, so a further one stands only for what is still lacking.
                 share = np.minimum(share, 1 - shares[short])
                 shares[short] += share
                 means[short] += (more - means[short]) * share / np.maximum(shares[short], 1e-12)
         # Rounding to the precision of the elevations keeps flat ground exactly flat.
-        return np.where(shares > 1 - _WHOLE, means, np.nan).astype(np.float32), shares
+        return np.where(shares > 1 - WHOLE, means, np.nan).astype(np.float32), shares
 
 
 def box_around(lon: Floats, lat: Floats, metres: float) -> Bounds:
@@ -89,7 +86,7 @@ class DemFiles(Dem):
     """The user's own elevations: a raster, or a folder of them. Where files overlap, the finest comes first."""
 
     def __init__(self, path: Path) -> None:
-        files = [RasterFile.open(file, embeddings=False) for file in raster_paths(path)]
+        files = [RasterFile.open(file, "heights") for file in raster_paths(path)]
         files.sort(key=lambda file: round(file.grid.cell_metres, 3))
         if layered := next((file for file in files if len(file.bands) > 2), None):
             raise InputError(f"{layered.path} has {len(layered.bands)} bands. Give --dem a raster of elevations alone.")
@@ -99,7 +96,7 @@ class DemFiles(Dem):
                 f"{path} is projected in feet, but states no unit for its heights, so they are read as metres. "
                 "If they are feet, say so with: gdal_edit -units ft"
             )
-        self._sheets = [Sheet(f.grid, partial(_read, f, unit or 1.0)) for f, unit in zip(files, units, strict=True)]
+        self._sheets = [Sheet(files[n].grid, partial(_read, files, n, unit or 1.0)) for n, unit in enumerate(units)]
         self._boxes = np.array([transform_bounds(file.grid.crs, WGS84, *file.grid.bounds) for file in files])
         self.cell_metres = max(middle_cell(file.grid)[0] for file in files)
         self.is_one_sheet = len(files) == 1
@@ -126,9 +123,9 @@ def _height_unit(file: RasterFile) -> float | None:
     return None if "foot" in axes[0].unit_name.lower() else 1.0
 
 
-def _read(file: RasterFile, unit: float, window: Window) -> Floats:
-    heights = file.read(window, 1)
-    return np.where((heights >= _LOWEST) & (heights <= _HIGHEST), heights * np.float32(unit), np.float32(np.nan))
+def _read(files: list[RasterFile], index: int, unit: float, window: Window) -> Floats:
+    heights = files[index].read_uncovered(window, 1, files[:index])
+    return heights * np.float32(unit)
 
 
 def recorded_path(text: str) -> Path:

@@ -17,7 +17,8 @@ from undermap.core.sharing import shared_property
 from undermap.features.predictors import SPARSE_PLACES, Predictors
 from undermap.geo.globe import WGS84, equal_area_crs, parse_crs, reproject, same_crs, to_xyz, utm_crs, wrap_longitude
 from undermap.geo.grid import Grid
-from undermap.geo.region import Region
+from undermap.geo.region import Polygons, Region
+from undermap.geo.shapes import mended, polygons_in
 from undermap.sources.regions import Footprint, open_region
 from undermap.sources.vectors import read_shapes
 
@@ -96,9 +97,9 @@ def _polygons_of(shapes: Array) -> Array:
     """Each shape's polygons alone, so an empty one for a point, a line or no shape."""
     found = np.empty(len(shapes), dtype=object)
     for row, shape in enumerate(shapes):
-        parts = shapely.get_parts(shapely.get_parts(shape))
-        found[row] = shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))
-    return found
+        found[row] = shapely.MultiPolygon(list(polygons_in(shape)))
+    # The members of a collection may overlap.
+    return mended(found, in_degrees=False)
 
 
 def _without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
@@ -115,8 +116,13 @@ def _without_overlaps(shapes: Array) -> dict[int, shapely.Geometry]:
 
 def hectares(shape: shapely.Geometry, crs: str) -> float:
     """On the ellipsoid."""
-    in_degrees = shapely.transform(_dense(shape), lambda x, y: reproject(x, y, crs, WGS84), interleaved=False)
-    parts = shapely.get_parts(in_degrees)
+    parts = shapely.get_parts(shape)
+    if parse_crs(crs).is_geographic and shape.bounds[2] - shape.bounds[0] > 180:
+        # A ring around over half the globe would be measured from its other side.
+        quarters = [shape.intersection(shapely.box(west, -90, west + 90, 90)) for west in range(-180, 180, 90)]
+        parts = np.concatenate([polygons_in(quarter) for quarter in quarters])
+    dense = shapely.segmentize(parts, shape.length / 200) if len(parts) else parts
+    parts = shapely.transform(dense, lambda x, y: reproject(x, y, crs, WGS84), interleaved=False)
     rings = [(ring, -1 if hole else 1) for part in parts for hole, ring in enumerate(shapely.get_rings(part))]
     return sum(sign * abs(_EARTH.polygon_area_perimeter(*ring.xy)[0]) for ring, sign in rings) / 1e4
 
@@ -137,8 +143,6 @@ class _Lattice:
         x, y = reproject(wrap_longitude(lon), lat, WGS84, crs)
         if np.ptp(wrap_longitude(lon)) < 90 and np.isfinite([x, y]).all():
             self.reach = shapely.multipoints(np.column_stack([x, y])).convex_hull
-            if parse_crs(crs).is_geographic:  # for zones whose longitudes run from 0 to 360
-                self.reach = self.reach.union(shapely.transform(self.reach, lambda xy: xy + np.array([360, 0])))
 
     def nodes(self, shape: shapely.Geometry) -> Nodes:
         if self.reach is not None and not shape.within(self.reach):
@@ -146,9 +150,12 @@ class _Lattice:
         if shape.is_empty:
             return Nodes(*np.empty((3, 0)))
         grid = self.grid or self._grid_for(shape)
-        in_cells = shapely.transform(_dense(shape), lambda x, y: grid.to_cells(x, y, self.crs), interleaved=False)
-        if not np.isfinite(shapely.get_coordinates(in_cells)).all():
+        on_grid = shapely.transform(_dense(shape), lambda x, y: reproject(x, y, self.crs, grid.crs), interleaved=False)
+        if not np.isfinite(shapely.get_coordinates(on_grid)).all():
             return Nodes(*np.empty((3, 0)))
+        if parse_crs(grid.crs).is_geographic:
+            on_grid = mended(np.array([on_grid]), in_degrees=True, centre=np.mean(grid.bounds[::2]).item())[0]
+        in_cells = shapely.transform(on_grid, lambda x, y: grid.to_cells(x, y, grid.crs), interleaved=False)
         parts = shapely.get_parts(in_cells)
         step = self._step(in_cells.area, shapely.area(shapely.envelope(parts)).sum())
         rows, columns = np.hstack([_lattice_in(part, step) for part in parts])
@@ -169,6 +176,9 @@ class _Lattice:
         """UTM, where the archive's cells lie, unless the zone is too wide for it."""
         x, y = shapely.get_coordinates(shape).T
         lon, lat = reproject(x, y, self.crs, WGS84)
+        if np.ptp(lon) > 90:
+            # A few corners do not show how much of the globe lies between them.
+            lon, lat = Polygons(shape, self.crs).outline()
         crs = utm_crs(float(lon.mean()), float(lat.mean())) if np.ptp(lon) <= 6 else equal_area_crs(lon, lat)
         return Grid(crs, Affine.scale(self.scale, -self.scale), 1, 1)
 
