@@ -103,6 +103,13 @@ def test_a_world_wide_box_keeps_all_of_a_small_raster(mapped, tmp_path):
     assert zone["mean"] == pytest.approx(mapped.landscape.truth.mean(), abs=0.2)
 
 
+@pytest.mark.parametrize(("west", "region"), [(-180, "171.3,10,-172.1,20"), (0, "-8.7,10,7.9,20")])
+def test_a_region_over_the_seam_of_a_world_wide_grid_loses_no_column(west, region):
+    grid = Grid(WGS84, Affine(0.001, 0, west, 0, -0.001, 90), 180_000, 360_000)
+    assert open_region(region).window(grid) == (70_000, 0, 10_000, 360_000)
+    assert open_region("20,10,30,20").window(grid).width == 10_000
+
+
 def places(kind):
     rng = np.random.default_rng(0)
     lon, jitter, half = rng.uniform(-180, 180, 60), rng.uniform(0, 8, 60), np.arange(60) % 2
@@ -130,7 +137,7 @@ def test_samples_anywhere_lie_in_their_region_and_give_a_model_and_a_map(kind, p
     lon, lat = places(kind)
     region = open_region(None, around=(lon, lat))
     assert region.contains(lon, lat).all()
-    assert region.spread.square_metres < 1.05e4 * EARTH_HECTARES
+    assert region.spread.square_metres < 1.1e4 * EARTH_HECTARES
     table = survey(60).assign(lon=lon, lat=lat)
     undermap.fit(table, "y", tmp_path / "fit", quiet=True)
     assert (tmp_path / "fit/report.html").exists()

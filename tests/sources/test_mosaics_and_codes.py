@@ -134,6 +134,12 @@ def test_real_values_that_look_like_codes_are_kept(values, content, nodata, tmp_
     np.testing.assert_array_equal(everywhere(RasterSource(path, content)), stripes(*values))
 
 
+def test_a_sheet_of_nothing_but_a_code_is_judged_by_its_folder(tmp_path):
+    write_raster(tmp_path / "a_sea.tif", stripes(255, dtype="uint8"))
+    write_raster(tmp_path / "land.tif", stripes(0, 40, 100, dtype="uint8"))
+    np.testing.assert_array_equal(everywhere(RasterSource(tmp_path, "continuous")), stripes(0, 40, 100))
+
+
 def test_codes_are_found_before_unpacking_and_in_classes_and_embeddings(tmp_path):
     path = write_raster(tmp_path / "packed.tif", stripes(-9999, 5, dtype="int16"))
     assert np.isnan(RasterSource(path, "classes").at_points(*MIDDLE, None))

@@ -169,7 +169,17 @@ class Region:
 
     def window(self, grid: Grid) -> Window:
         """The cells of ``grid``, or of its continuation, that the region spans."""
-        top, left, bottom, right = self._bounds(grid.to_cells)
+
+        def to_cells(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
+            rows, columns = grid.to_cells(lon, lat)
+            if len(lon) and parse_crs(grid.crs).is_geographic and grid.transform.b == 0:
+                turn = 360 / abs(grid.transform.a)
+                # An outline that crosses the seam of a world-wide grid reaches both of its ends.
+                if 360 * (1 - np.ptp(columns) / turn) < widest_gap(lon)[1] - 1e-3:
+                    return np.append(rows, rows[[0, 0]]), np.append(columns, (grid.width + np.array([-turn, turn])) / 2)
+            return rows, columns
+
+        top, left, bottom, right = self._bounds(to_cells)
         row, column = math.floor(top + 0.01), math.floor(left + 0.01)
         return Window(row, column, max(math.ceil(bottom - 0.01) - row, 1), max(math.ceil(right - 0.01) - column, 1))
 

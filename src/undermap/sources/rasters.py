@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -52,6 +52,7 @@ class RasterFile:
     band_names: tuple[str | None, ...]
     content: Content | Literal["heights"]
     in_strips: bool
+    others: tuple[Path, ...] = ()  # a few files of its folder
 
     @classmethod
     def open(cls, path: Path, content: Content | Literal["heights"]) -> RasterFile:
@@ -65,6 +66,12 @@ class RasterFile:
                 return cls(path, grid, bands, file.descriptions, content, file.block_shapes[0][1] == file.width)
         except RasterioError as error:
             raise InputError(f"{path} cannot be read as a raster: {error}") from error
+
+    @classmethod
+    def open_all(cls, path: Path, content: Content | Literal["heights"]) -> list[RasterFile]:
+        paths = raster_paths(path)
+        few = paths[:: len(paths) // 8 + 1]
+        return [replace(cls.open(file, content), others=tuple(p for p in few if p != file)) for file in paths]
 
     @property
     def _chunk(self) -> tuple[int, int]:
@@ -158,19 +165,15 @@ class RasterFile:
 
         The same patches decide for every read, so that samples and tiles agree.
         """
-        spans = [
-            [(start, min(start + _PATCH, size)) for start in range(0, size, max(_PATCH, math.ceil(size / _PATCHES)))]
-            for size in (self.grid.height, self.grid.width)
-        ]
         found = []
-        with rasterio.open(self.path) as file:
-            for band in self.bands:
-                values = np.concatenate([_stored_numbers(file, (band,), span).ravel() for span in product(*spans)])
-                others = values[np.isfinite(values) & ~np.isin(values, _DOUBTFUL_CODES)]
-                low, high = 2 * others.min(initial=0), 2 * others.max(initial=0)
-                # Beside nothing but zeros, 255 means yes. Among classes it is one more.
-                high = high if others.any() and self.content != "classes" else np.inf
-                found.append([code for code in _DOUBTFUL_CODES if not low <= code <= high])
+        for band in self.bands:
+            # A sheet that is all sea shows nothing, so the others speak for it.
+            sampled = (_ordinary_values(path, band) for path in (self.path, *self.others))
+            values = next((values for values in sampled if values.any()), np.zeros(1))
+            low, high = 2 * float(values.min(initial=0)), 2 * float(values.max(initial=0))
+            # Beside nothing but zeros, 255 means yes. Among classes it is one more.
+            high = high if values.any() and self.content != "classes" else np.inf
+            found.append([code for code in _DOUBTFUL_CODES if not low <= code <= high])
         return found
 
     def _as_embeddings(self, pixels: Array, nodata: float | None) -> Array:
@@ -205,6 +208,17 @@ def _stored_numbers(file: rasterio.DatasetReader, bands: tuple[int, ...], span: 
         values = file.read(bands, window=span, masked=True).astype(np.float32).filled(np.nan)
     values[_surely_missing(values)] = np.nan
     return values
+
+
+def _ordinary_values(path: Path, band: int) -> Floats:
+    with rasterio.open(path) as file:
+        spans = [
+            [(start, min(start + _PATCH, size)) for start in range(0, size, max(_PATCH, math.ceil(size / _PATCHES)))]
+            for size in file.shape
+        ]
+        bands = (min(band, file.count),)
+        values = np.concatenate([_stored_numbers(file, bands, span).ravel() for span in product(*spans)])
+    return values[np.isfinite(values) & ~np.isin(values, _DOUBTFUL_CODES)]
 
 
 def _surely_missing(values: Floats) -> Flags:
@@ -259,7 +273,7 @@ class RasterSource(Source):
 
     def __init__(self, path: Path, content: Content, scale: float | None = None, name: str | None = None) -> None:
         self.path, self.content = path.resolve(), content
-        self.files = [RasterFile.open(file, content) for file in raster_paths(self.path)]
+        self.files = RasterFile.open_all(self.path, content)
         self.cell_metres = max(file.grid.cell_metres for file in self.files)
         self.scale = self.cell_metres if scale is None or content == "classes" else scale
         self._year_of = _years_in_names([file.path for file in self.files], self.path)
@@ -344,14 +358,13 @@ class RasterSource(Source):
                 shares[at] += share
                 parts.append((at, sums, share / areas))
         if len(parts) == 1:
-            ((at, means, weights),) = parts
-            means *= (weights / shares[at])[:, None]
-            values[points[at]] = self._from_means(means)
+            at, sums, weights = parts[0]
+            values[points[at]] = self._means(sums, shares[at] / weights)
         elif parts:
-            means = np.zeros((len(points), count))
-            for at, sums, weights in parts:
-                means[at] += sums * (weights / shares[at])[:, None]
-            values[points[shares > 0]] = self._from_means(means[shares > 0])
+            totals, at = np.zeros((len(points), count)), np.flatnonzero(shares)
+            for rows, sums, weights in parts:
+                totals[rows] += sums * weights[:, None]
+            values[points[at]] = self._means(totals[at], shares[at])
 
     def _read_to_average(self, file: RasterFile, earlier: list[RasterFile], window: Window) -> Array:
         """An aspect's band holds its part towards the east, and a further band that towards the north."""
@@ -361,9 +374,10 @@ class RasterSource(Source):
         pixels[self._aspects], north = east_and_north(pixels[self._aspects])
         return np.concatenate([pixels, north])
 
-    def _from_means(self, means: Floats) -> Floats:
+    def _means(self, sums: Floats, areas: Floats) -> Floats:
         if self.content == "embeddings":
-            return unit_length(means)
+            return unit_length(sums)
+        means = sums / areas[:, None]
         means[:, self._aspects] = mean_aspect(means[:, self._aspects], means[:, len(self.names) :])
         return means[:, : len(self.names)]
 

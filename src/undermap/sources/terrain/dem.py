@@ -86,7 +86,7 @@ class DemFiles(Dem):
     """The user's own elevations: a raster, or a folder of them. Where files overlap, the finest comes first."""
 
     def __init__(self, path: Path) -> None:
-        files = [RasterFile.open(file, "heights") for file in raster_paths(path)]
+        files = RasterFile.open_all(path, "heights")
         files.sort(key=lambda file: round(file.grid.cell_metres, 3))
         if layered := next((file for file in files if len(file.bands) > 2), None):
             raise InputError(f"{layered.path} has {len(layered.bands)} bands. Give --dem a raster of elevations alone.")
