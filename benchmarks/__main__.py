@@ -8,6 +8,7 @@ names = sys.argv[1:] or sorted(path.stem.removeprefix("bench_") for path in Path
 for name in names:
     module = import_module(f"benchmarks.bench_{name}")
     print(f"\n### {module.__doc__.splitlines()[0].rstrip('.')}\n\n`make bench ONLY={name}`\n")
-    print("| Measure | undermap | Peer | Ratio |\n|---|---|---|---|", flush=True)
+    columns = getattr(module, "COLUMNS", ("Measure", "undermap", "Peer", "Ratio"))
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|", flush=True)
     for row in module.run():
-        print(f"| {row.measure} | {row.undermap} | {row.peer} | {row.ratio} |", flush=True)
+        print(f"| {' | '.join(row)} |", flush=True)

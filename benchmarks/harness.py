@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 DATA = Path(os.environ.get("UNDERMAP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 PEERS = Path(__file__).parents[1] / ".peers"
@@ -13,8 +14,7 @@ PEERS = Path(__file__).parents[1] / ".peers"
 PYTHON_3_12 = os.environ.get("PYTHON_3_12", "python3.12")
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     measure: str
     undermap: str
     peer: str = ""

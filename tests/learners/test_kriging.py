@@ -37,7 +37,7 @@ def with_covariates(n):
     return replace(sites, features=np.hstack([sites.features, covariates])), table["y"].to_numpy() + covariates[:, 0]
 
 
-def test_mean_and_variance_are_the_textbook_ones_without_the_outlier():
+def test_mean_and_variance_are_the_textbook_ones_with_a_lone_extreme_spread_evenly():
     sites, y = with_covariates(260)
     train, test, y = sites.take(slice(200)), sites.take(slice(200, None)), y[:200]
     errors = np.linspace(0, 0.5, 200)
@@ -47,7 +47,9 @@ def test_mean_and_variance_are_the_textbook_ones_without_the_outlier():
     process, covariance, kept = fit.process, fit.process.expansion.covariance, ~fit.outliers
     matrix = by_scikit_learn(covariance, train, train) + np.diag(covariance.noise + (errors / process.scale) ** 2)
     cross = by_scikit_learn(covariance, test, train)
-    expected = process.centre + cross[:, kept] @ np.linalg.solve(matrix[np.ix_(kept, kept)], y[kept] - process.centre)
+    weights = np.linalg.solve(matrix[np.ix_(kept, kept)], y[kept] - y[kept].mean())
+    excess = y[7] - y[kept].mean() - matrix[7, kept] @ weights
+    expected = y[kept].mean() + cross[:, kept] @ weights + excess / len(y)
     left = np.diag(by_scikit_learn(covariance, test, test) - cross @ np.linalg.solve(matrix, cross.T))
     mean, variance = fit.predict(test)
     np.testing.assert_allclose(mean, expected, atol=2e-3)

@@ -19,11 +19,12 @@ from undermap.features.predictors import Values
 from undermap.learners.kriging.process import Process
 from undermap.model import conversion, storage
 from undermap.model.model import Model
+from undermap.model.schema import FORMAT_VERSION
 from undermap.model.storage import fingerprint
 from undermap.report.verdict import reminders
 from undermap.validation.assessment import Assessment
 
-GUARDS = Path(__file__).with_name("guards") / "format_1"
+GUARDS = Path(__file__).with_name("guards") / f"format_{FORMAT_VERSION}"
 KINDS = ["kriging", "approximate", "forest", "boosted", "network", "linear", "classes", "depth"]
 REMOVED = sentinel("REMOVED")
 
@@ -180,7 +181,7 @@ def test_any_altered_entry_is_refused_or_still_predicts(packed, kind):
                 at_samples = Values(embeddings, np.zeros((len(sites), n_covariates), np.float32))
                 layers = model.predict(at_samples, sites.xyz, sites.depth).layers()
                 assert np.isfinite(list(layers.values())).all(), (keys, values[choice])
-                assert "RMSE" in reminders(model, None)[-1]
+                assert "expect to be off" in " ".join(reminders(model, None))
                 still_open += 1
     assert still_open > 10
 

@@ -33,12 +33,15 @@ def test_duplicate_rows_change_nothing(clean_error):
 
 
 @pytest.mark.parametrize("count", [20, 80])
-def test_a_typing_error_is_named_and_scored_but_does_not_steer(count):
+def test_a_typing_error_is_named_and_counts_but_leaves_the_pattern(count):
     table = survey(count)
-    clean = true_error(table)[1]
+    clean, excess = true_error(table)[1], 99 * table.loc[5, "y"]
     table.loc[5, "y"] *= 100
-    result, error = true_error(table)
-    assert error < 1.3 * clean
+    result = true_error(table)[0]
+    found = undermap.predict(result, points=survey(300, seed=9), quiet=True).table
+    errors = found["prediction"] - found["truth"]
+    assert errors.mean() == pytest.approx(excess / count, rel=0.05)
+    assert errors.std() < 1.4 * clean
     assert np.flatnonzero(result.cv["outlier"]).tolist() == [5]
     assert result.metrics["validation"]["rmse"] > 50
 

@@ -28,7 +28,7 @@ def each(paths):
 def as_saved_beside_its_sources(path, folder):
     """With the folder put back into the paths, as in a user's own file."""
     prefix = json.dumps(f"{path.parent}/")[:-1]
-    named = r'("(?:source|path|dem)": )"(\w+\.(?:tif|geojson))"'
+    named = r'("(?:source|path|dem|raster)": )"(\w+\.(?:tif|geojson))"'
     return copy_model(path, folder / path.name, lambda text: re.sub(named, lambda m: f'{m[1]}{prefix}{m[2]}"', text))
 
 

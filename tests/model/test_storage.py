@@ -73,5 +73,5 @@ def test_the_manual_names_every_entry():
 
     page = (Path(__file__).parents[2] / "docs" / "model-file.md").read_text()
     named = {part for code in re.findall(r"`([^`\n]+)`", page) for part in code.split(".")}
-    assert len(keys(schema.MODEL)) > 100
-    assert keys(schema.MODEL) - named == {ANY_OTHER}
+    assert len(keys(schema.MODELS)) > 100
+    assert keys(schema.MODELS) - schema.MODELS.keys() - named == {ANY_OTHER}

@@ -16,11 +16,11 @@ def test_the_values_that_cast_asserts(data):
         bands = dict(zip(file.descriptions, file.read(masked=True).filled(np.nan), strict=True))
     cells = pd.DataFrame({name: bands[name].ravel() for name in train}).dropna()
     features, places = (((table - train.mean()) / train.std()).to_numpy(np.float32) for table in (train, cells))
-    applicability = Applicability.fit(features, np.arange(len(train)))
+    applicability = Applicability.fit(features, np.arange(len(train)), np.ones(1))
     found = applicability.dissimilarity(nearest_distance(places, features))
     assert len(found) == expected["valid_cells"]
     assert applicability.threshold == pytest.approx(expected["threshold"], abs=1e-5)
-    assert applicability.inside(found).sum() == expected["cells_inside"]
+    assert applicability.inside(found, 0).sum() == expected["cells_inside"]
     least, first, median, third, most = np.quantile(found, [0, 0.25, 0.5, 0.75, 1])
     summary = {"min": least, "q1": first, "median": median, "mean": found.mean(), "q3": third, "max": most}
     assert summary == pytest.approx(expected["dissimilarity_summary"], abs=1e-4)
@@ -28,8 +28,8 @@ def test_the_values_that_cast_asserts(data):
 
 def test_identical_vectors_do_not_shrink_the_threshold():
     features = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
-    alone = Applicability.fit(features, np.arange(40))
-    repeated = Applicability.fit(np.tile(features, (5, 1)), np.repeat(np.arange(5), 40))
+    alone = Applicability.fit(features, np.arange(40), np.ones(1))
+    repeated = Applicability.fit(np.tile(features, (5, 1)), np.repeat(np.arange(5), 40), np.ones(1))
     assert repeated.threshold == pytest.approx(alone.threshold, rel=0.04)
 
 

@@ -11,7 +11,7 @@ from undermap.features.selection import read_inputs
 from undermap.model.fitting import fit_model
 from undermap.model.storage import FILE_NAME
 from undermap.options import CompareOptions
-from undermap.properties import property_for
+from undermap.properties import property_for, require_paper
 from undermap.report.compare import COMPARE_FILES, contest_findings, contest_methods, contest_sections, write_comparison
 from undermap.report.results import CompareResult
 from undermap.studies.compare.contest import learners_of, pairings_of, run_contest, schemes_of
@@ -32,6 +32,7 @@ def compare(options: CompareOptions) -> Any:
     """
     preset = property_for(options)
     if options.protocol is not None:
+        require_paper(preset)
         return preset.paper(options)
     files = claim_outputs(files_in(options.out, [*COMPARE_FILES, *[FILE_NAME] * options.save]), options)
     learners, schemes = learners_of(options.learner), schemes_of(options.cv, has_groups=options.group is not None)

@@ -29,6 +29,15 @@ def property_for(options: TableOptions) -> Property:
     return chosen
 
 
+def require_paper(chosen: Property) -> None:
+    published = [each.name for each in PROPERTIES.values() if type(each).paper is not Property.paper]
+    if chosen.name not in published:
+        raise InputError(
+            f"--protocol paper needs {' or '.join(f'--property {name}' for name in published)}. "
+            "The analyses of the soil carbon paper are in 'undermap explain'."
+        )
+
+
 def property_with_format(given: str) -> tuple[Property, str]:
     """The one that writes this ``--format``, and the format's proper name."""
     owners = {name: each for each in PROPERTIES.values() for name in each.formats}

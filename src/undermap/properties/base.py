@@ -73,4 +73,4 @@ class Property:
 
     def paper(self, options: CompareOptions) -> Result:
         """Repeat the published experiment."""
-        raise InputError("--protocol paper needs a --property that has a published experiment, such as vs30.")
+        raise NotImplementedError

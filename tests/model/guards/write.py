@@ -101,6 +101,13 @@ def classes(out):
     return from_rasters(out, LAND.samples(ROWS), "y", scale="500,1500", level=0.8, cv="block", **predictors)
 
 
+def remembered_ground(out):
+    """With a region, a mask, bounds and an extreme value."""
+    table = LAND.samples(60)
+    table.loc[3, "y"] = 90
+    return from_rasters(out, table, "y", region="geology.geojson", mask="rain.tif", bounds="0,100")
+
+
 def archive(out):
     """Its points bring their embeddings, so that predicting needs no archive."""
     land = Landscape(20, 20)
@@ -144,6 +151,7 @@ CASES = {
     "vs30_paper": vs30_paper,
     "temperature": temperature,
     "classes": classes,
+    "ground": remembered_ground,
     "archive": archive,
     "services": services_by_name,
 }

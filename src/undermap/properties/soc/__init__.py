@@ -5,7 +5,6 @@ from undermap.options import CompareOptions, PredictOptions, TableOptions
 from undermap.properties.base import Property
 lazy from undermap.model.model import Model
 lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre, read_carbon, units_to_assume
-lazy from undermap.report.results import Result
 lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
 
@@ -32,6 +31,3 @@ class SoilCarbon(Property):
     def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
         contents = read_carbon(samples, target, options)
         return as_stock_per_centimetre(contents, options) if options.stock else contents
-
-    def paper(self, options: CompareOptions) -> Result:
-        raise InputError("The analyses of the soil carbon paper are in 'undermap explain', not under --protocol.")
