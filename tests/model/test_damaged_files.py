@@ -30,7 +30,7 @@ REMOVED = sentinel("REMOVED")
 
 
 def members_of(name):
-    with zipfile.ZipFile(GUARDS / f"{name}.undermap") as archive:
+    with zipfile.ZipFile(max(GUARDS.parent.glob(f"format_*/{name}.undermap"))) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 

@@ -1,7 +1,7 @@
 """Soil organic carbon, as a content or as a stock."""
 
 from undermap.core.errors import InputError
-from undermap.options import CompareOptions, PredictOptions, TableOptions
+from undermap.options import PredictOptions, TableOptions
 from undermap.properties.base import Property
 lazy from undermap.model.model import Model
 lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre, read_carbon, units_to_assume
