@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from math import inf
+from math import inf, nan
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
@@ -421,3 +421,18 @@ def as_numbers(option: str, value: Any) -> list[float]:
         return [float(item) for item in as_list(value)]
     except TypeError, ValueError:
         raise InputError(f"{option} takes numbers separated by commas, such as 10,1000, not {value!r}.") from None
+
+
+def parse_bounds(given: Any) -> tuple[float, float]:
+    """``--bounds``, which are in the units of the map."""
+    try:
+        low, high = given.split(",") if isinstance(given, str) else given
+        low, high = (
+            float(end if end is not None and str(end).strip() else open_end)
+            for end, open_end in ((low, "-inf"), (high, "inf"))
+        )
+    except TypeError, ValueError:
+        low = high = nan
+    if not low < high:
+        raise InputError(f"--bounds takes the lowest and the highest value, such as 0,14 or 0, but not {given!r}.")
+    return low, high

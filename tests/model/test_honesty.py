@@ -167,3 +167,38 @@ def test_the_methods_say_when_matched_folds_were_random(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "10-fold random cross-validation" in page
     assert "kNNDM" not in page
+
+
+def test_a_stray_sample_does_not_make_distant_ground_applicable():
+    table = survey(150, span=0.3)
+    table.loc[0, ["lon", "lat"]] = 11.0, 48.0
+    between = survey(50, seed=1, centre=(10.55, 48.0), span=0.1)
+    fitted = undermap.fit(table, "y", region="9.85,47.85,10.15,48.15", quiet=True)
+    assert undermap.predict(fitted, points=between, quiet=True).applicable_share == 0
+
+
+def test_a_sampled_bog_is_mapped_where_it_is_and_zones_hold_their_means(mapped):
+    landscape, rng = mapped.landscape, np.random.default_rng(0)
+    rows, columns = np.indices(landscape.truth.shape)
+    truth = landscape.truth + 100 * (np.hypot(rows - 30, columns - 50) < 5)
+    table = landscape.cells(np.r_[rng.integers(5, 60, 200), 28, 30, 32], np.r_[rng.integers(5, 80, 200), 49, 52, 49])
+    table["y"] = truth[table["r"], table["c"]] + rng.normal(0, 1.5, len(table))
+    fitted = undermap.fit(table, "y", embeddings=mapped.raster, transform="none", quiet=True)
+    assert undermap.predict(fitted, points=table[-3:], quiet=True).table["prediction"].min() > 80
+    for west in (100, 450, 650):
+        zone = undermap.summarize(fitted, box(west, west + 100), quiet=True).total.iloc[0]
+        assert zone["lower"] < truth[:, west // 10 : west // 10 + 10].mean() < zone["upper"]
+
+
+@pytest.mark.parametrize(("units", "stray", "high"), [("% w/w", 50, 100), ("%", 108, 108)])
+def test_a_per_cent_goes_no_higher_than_a_stray_sample(units, stray, high):
+    table = survey(400).assign(y=lambda t: 99.9 * expit(2.5 * (t["y"] - 9.5)))
+    table.loc[0, "y"] = stray
+    assert at_places(table, units=units)["upper"].max() == high
+
+
+def test_bounds_hold_in_predict_and_in_probabilities():
+    table = survey(60).assign(y=lambda t: 200 + 20 * np.abs(t["y"] - 9))
+    fitted = undermap.fit(table, "y", units="m/s", bounds="200,", quiet=True)
+    assert undermap.predict(fitted, points=table, format="nehrp", quiet=True).table["p_E"].max() == 0
+    assert undermap.predict(fitted, points=table, bounds=",230", quiet=True).table[LAYERS].max().tolist() == [230] * 3

@@ -14,7 +14,7 @@ from undermap.mapping.products import parse_depths
 from undermap.model.domain import for_points, layers_at
 from undermap.model.model import Model
 from undermap.model.storage import load_model
-from undermap.options import PredictOptions
+from undermap.options import PredictOptions, parse_bounds
 from undermap.properties import PROPERTIES, property_for, property_named, property_with_format
 from undermap.report.results import AuditResult, PredictResult
 lazy from undermap.studies.audit import audit, check_interval, in_model_units, refuse_other_units
@@ -37,6 +37,8 @@ def predict(options: PredictOptions) -> PredictResult:
     if options.target is not None and (options.points is None or options.format is not None):
         raise InputError("--target scores the model on measurements. Give them as --points, without --format.")
     model = load_model(options.model)
+    if options.bounds is not None:
+        model = model.within(*parse_bounds(options.bounds))
     if options.format is not None:
         owner, format = property_with_format(options.format)
         return owner.export(format, model, options, property_for(options))
@@ -61,7 +63,7 @@ def _at_points(model: Model, options: PredictOptions, files: list[Path]) -> Pred
         table = pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
     else:
         table = with_columns(samples, layers_at(model, overlay, options.level, samples.depth))
-    return PredictResult(files, model, float(table["applicable"].mean()), table)
+    return PredictResult(files, model, float(table["applicable"].mean()), table, depths=depths)
 
 
 def _scored(model: Model, options: PredictOptions, files: list[Path]) -> AuditResult:

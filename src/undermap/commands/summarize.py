@@ -35,7 +35,8 @@ class SummarizeResult(Result):
     level: float
 
     def _lines(self) -> list[str]:
-        lines, units = reminders(self.model, float(self.total["applicable_share"].min())), self.model.quantity.units
+        share, units = float(self.total["applicable_share"].min()), self.model.quantity.units
+        lines = reminders(self.model, share, depths=tuple(self.total.get("depth_m", ())))
         for row in self.total.to_dict("records"):
             depth = f" at {row['depth_m']:g} m" if "depth_m" in row else ""
             lines.append(

@@ -10,6 +10,7 @@ from undermap.features.sites import Sites
 from undermap.geo.globe import EARTH_RADIUS
 
 _SKEWED = 1.0
+_STRAY_SHARE = 0.02
 _HAIR = 0.1  # of the standard deviation
 
 
@@ -22,12 +23,20 @@ class ValueBounds:
     ceiling: float | None = None  # of its units, such as 100 per cent, which holds unless samples exceed it
 
     def given(self, y: Floats) -> tuple[float | None, float | None]:
-        """With what the values themselves show. A reading that is a hair past a bound is noise, and leaves it."""
+        """With what the values themselves show."""
         hair = _HAIR * float(_tamed(y).std())
-        low = 0.0 if self.low is None and y.min() >= -hair else self.low
-        if self.high is None and self.ceiling is not None and y.max() <= self.ceiling + hair:
-            return low, self.ceiling
-        return low, self.high
+        low = _inferred_floor(y, 0.0, hair) if self.low is None else self.low
+        if self.high is not None or self.ceiling is None:
+            return low, self.high
+        mirrored = _inferred_floor(-y, -self.ceiling, hair)
+        return low, None if mirrored is None else -mirrored
+
+
+def _inferred_floor(y: Floats, usual: float, hair: float) -> float | None:
+    """A reading a hair past the ``usual`` one is noise. A stray few move it as far as they go, and more lift it."""
+    if y.min() >= usual - hair:
+        return usual
+    return float(y.min()) if np.sum(y < usual - hair) <= max(_STRAY_SHARE * len(y), 1) else None
 
 
 UNBOUNDED = ValueBounds()
@@ -108,7 +117,7 @@ class TargetScale:
 
 
 def check_transform(transform: str, y: Floats, name: str) -> None:
-    if transform == "log" and UNBOUNDED.given(y)[0] is None:
+    if transform == "log" and UNBOUNDED.given(y)[0] != 0:
         raise InputError(
             f"{name} goes down to {y.min():g}, and a negative value has no logarithm. Use --transform none."
         )

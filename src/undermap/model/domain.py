@@ -20,7 +20,7 @@ from undermap.model.model import Model
 from undermap.options import InputOptions, PredictorOptions
 from undermap.sources.embeddings import is_rasters, named_by_file, named_by_user, open_embeddings, without_secrets
 from undermap.sources.rasters import RasterSource
-from undermap.sources.regions import open_region, region_of_points
+from undermap.sources.regions import is_no_mask, open_region, region_of_points
 from undermap.sources.source import Source
 from undermap.validation.assessment import CrossValidation
 lazy from undermap.features.overlay import Overlay, overlay_of
@@ -34,20 +34,21 @@ _ROWS_AT_ONCE = 16_384
 def for_region(model: Model, options: InputOptions) -> tuple[Model, Predictors, Region]:
     """The model calibrated for a region, and its predictors there.
 
-    Its own region holds unless another is given, or other embeddings, which may be of other ground.
+    Its own region holds unless another is given, or a raster of other ground.
     """
     predictors, wanted = map_predictors(model, options), options.region
-    if wanted is None and model.region is not None and not _is_another_source(model, options):
-        wanted = model.region.open("--region")
+    if wanted is None and model.region is not None:
+        own = open_region(model.region.open("--region"))
+        wanted = own if predictors.raster is None or predictors.raster.spans(*own.spread[:2]).any() else None
     region = open_region(wanted, mask_for(model, options.mask), raster=predictors.raster, around=model.sample_positions)
     return calibrated_for(model, region), predictors, region
 
 
 def mask_for(model: Model, given: Any) -> Any:
-    """The model's own mask, unless another is given, or ``none``."""
+    """The model's own mask, unless another is given."""
     if given is None:
         return model.mask and model.mask.open("--mask")
-    return None if isinstance(given, str) and given.lower() == "none" else given
+    return given
 
 
 def _is_another_source(model: Model, options: PredictorOptions) -> bool:
@@ -77,7 +78,7 @@ def for_points(
         raise InputError(f"The model needs a depth for each row of {samples.name}. Give --depth COL, or --depths M,...")
     if options.year is None and target is None:
         samples = replace(samples, year=None)
-    mask = None if options.mask is None else mask_for(model, options.mask)
+    mask = None if is_no_mask(options.mask) else options.mask
     if len(samples) and (options.region is not None or mask is not None):
         region = open_region(options.region, mask, around=(samples.lon, samples.lat))
         samples = samples.without(~region.contains(samples.lon, samples.lat), "outside the region or mask")

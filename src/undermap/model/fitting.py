@@ -19,6 +19,7 @@ from undermap.options import FitOptions, InputOptions, PredictorOptions, TableOp
 from undermap.tables.horizons import interval_label
 from undermap.tables.measurements import ceiling_of, values_of
 from undermap.tables.samples import Samples
+from undermap.validation.applicability import reach_of
 from undermap.validation.assessment import CrossValidation, RuleOfThumb
 
 
@@ -102,7 +103,7 @@ def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOp
     final = fit_estimator(training, method)
     estimator = replace(final.estimator, target=validation.random.smeared(final.estimator.target))
     validation = validation.weighted_for(_over_region(estimator, encoding, overlay, validation))
-    extreme = final.outliers | validation.random.extreme
+    extreme = validation.random.extreme(final.outliers)
     rule = preset.rule_of_thumb(overlay, options)
     if isinstance(rule, str):
         samples, rule = samples.noting(rule), None
@@ -126,7 +127,7 @@ def _over_region(
 ) -> Floats | None:
     """The map at the places that stand for the region within reach, if their predictors are at hand."""
     held_out, (lon, lat, _) = validation.random, validation.region.spread
-    within = validation.region_distances <= validation.held_out.errors.predictors.ground_distance.max()
+    within = validation.region_distances <= reach_of(validation.held_out.errors.predictors.ground_distance)
     if not overlay.predictors.are_at_hand or overlay.samples.depth is not None or not within.any():
         return None
     values = overlay.predictors.at_points(lon[within], lat[within])

@@ -98,6 +98,12 @@ class Model:
     def with_findings(self, **changes: Any) -> Model:
         return replace(self, assessment=replace(self.assessment, **changes))
 
+    def within(self, low: float, high: float) -> Model:
+        """With these bounds as well as its own."""
+        target = self.estimator.target
+        ends = [float(end) if np.isfinite(end) else None for end in target.bounded(np.array([low, high]))]
+        return replace(self, estimator=replace(self.estimator, target=replace(target, low=ends[0], high=ends[1])))
+
     @property
     def in_logs(self) -> bool:
         return self.estimator.target.log_offset is not None
@@ -117,6 +123,17 @@ class Model:
 
     def ground_distance(self, xyz: Floats) -> Floats:
         return arc_length(self._ground.query(xyz)[0])
+
+    def extreme_excess(self, xyz: Floats) -> Floats:
+        """What the nearest sample holds beyond the map if it is extreme, less the mean of that over the samples."""
+        return self._excess[self._ground.query(xyz)[1]] - self._excess.mean()
+
+    @shared_property
+    def _excess(self) -> Floats:
+        sites = self.training.sites
+        errors = self.training.y - self.estimator.target.quantile(self.estimator.evaluate(sites).mean, sites)
+        farthest = np.argsort(-np.abs(errors - np.median(errors)))[: self.assessment.n_outliers]
+        return np.bincount(farthest, errors[farthest] - np.median(errors), len(errors))
 
     def predict(self, values: Values, xyz: Floats, depth: Floats | None = None) -> Prediction:
         """At places whose ``values`` are complete. ``depth`` is each one's, in metres, if the model has depth."""
@@ -186,7 +203,10 @@ class Prediction:
         return dict(zip(model.layer_names, (*layers, target.location(self.sites)[1] * self.spread), strict=False))
 
     def probability_below(self, value: float) -> Floats:
-        standard = self.model.estimator.target.forward(np.full(len(self.mean), value), self.sites)
+        target = self.model.estimator.target
+        if (target.low is not None and value <= target.low) or (target.high is not None and value > target.high):
+            return np.full(len(self.mean), float(target.high is not None and value > target.high))
+        standard = target.forward(np.full(len(self.mean), value), self.sites)
         return self.model.assessment.calibration.share_below((standard - self.mean) / self.spread)
 
 

@@ -12,7 +12,7 @@ from undermap.core.arrays import Array, Floats
 from undermap.core.errors import InputError
 from undermap.geo.globe import parse_crs
 from undermap.geo.region import Polygons, Region
-from undermap.sources.regions import Footprint, open_region
+from undermap.sources.regions import Footprint, is_no_mask, open_region
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Outline:
 
     @classmethod
     def of(cls, given: Any, *, is_mask: bool) -> Outline | None:
-        if given is None:
+        if is_no_mask(given):
             return None
         region = open_region(Region("", ()), given) if is_mask else open_region(given)
         area, label = region.areas[0], region.label.removeprefix(", masked by ")
@@ -39,7 +39,8 @@ class Outline:
         """What ``open_region`` takes."""
         if self.raster is not None:
             if not Path(self.raster).exists():
-                raise InputError(f"The model's {option} was {self.raster}, which is not here. Give {option}.")
+                remedy = "--mask another, or none" if option == "--mask" else option
+                raise InputError(f"The model's {option} was {self.raster}, which is not here. Give {remedy}.")
             return self.raster
         assert self.wkb is not None and self.crs is not None
         try:

@@ -80,9 +80,10 @@ class PredictResult(Result):
     applicable_share: float | None
     table: Frame | None = None  # for points: every input row, with the layers as columns
     notes: tuple[str, ...] = ()
+    depths: tuple[float, ...] = ()  # that were asked for at the points
 
     def _lines(self) -> list[str]:
-        return [*self.notes, *reminders(self.model, self.applicable_share, self._mapped)]
+        return [*self.notes, *reminders(self.model, self.applicable_share, self._mapped, self.depths)]
 
     @property
     def _mapped(self) -> Mapped | None:
@@ -132,6 +133,10 @@ class AuditResult(PredictResult):
         error, level = amount(promised.rmse, self.model.quantity.units), found["level"]
         lines.append(f"The RMSE is {against['rmse']} the {error} that validation promised.")
         lines.append(f"The coverage of the map's intervals is {against['coverage']} the {level:.0%} intended.")
+        if outside := found["n_not_applicable"]:
+            others = found["rmse_where_applicable"]
+            rest = "" if others is None else f" At the others the RMSE is {amount(others, self.model.quantity.units)}."
+            lines.append(f"{outside:,} of these lie where the map is not applicable, and nothing was promised.{rest}")
         if np.prod(found["intervals"]["bias"]) > 0:
             lines.append(f"The map is too {'high' if found['bias'] > 0 else 'low'} here on average, beyond chance.")
         if found["design"] != "stratified":

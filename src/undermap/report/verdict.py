@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from undermap.core.numbers import amount, distance, number
+from undermap.core.numbers import amount, distance
 from undermap.model.model import Model
 from undermap.validation.assessment import INTERPOLATION, Mapped
 from undermap.validation.skill import LEAST_GAIN
@@ -24,10 +24,14 @@ class Verdict(NamedTuple):
 def verdict(model: Model) -> Verdict:
     found, units, target = model.assessment, model.quantity.units, model.quantity.label
     scores, region, skill, mapped = found.scores, found.region, found.skill, found.mapped or Mapped()
-    rival, share = _RIVALS[skill.against], mapped.applicable_share
+    shares = [mapped.applicable_share, *(mapped.applicable_share_by_depth or {}).values()]
+    rival, share = _RIVALS[skill.against], max((each for each in shares if each is not None), default=None)
+    depths = tuple(map(float, mapped.applicable_share_by_depth or ()))
     errors = f"{amount(scores.rmse, units)}, against {amount(found.baselines[skill.against].rmse, units)} for {rival}"
+    if (factor := _factor(model)) and skill.gain is not None and skill.gain < 1:
+        errors = f"a factor of {factor:.2f}, against {factor ** (1 / (1 - skill.gain)):.2f} for {rival}"
     if skill.has_skill:
-        error, where = _error(model, mapped), "" if share == 1 else ", where it is applicable"
+        error, where = _error(model, depths), "" if share == 1 else ", where it is applicable"
         headline = f"Expect this map of {target} to be off by {error}{where}."
         if share is not None and share < 0.5:
             headline = "Most of this region is unlike the samples or far from them, and the error there is unknown. "
@@ -52,8 +56,9 @@ def verdict(model: Model) -> Verdict:
     points += [_coverage(model), *(_outside_by_depth(mapped) or [_outside(share, "of the region")])]
     if region.beyond_validation:
         points.append(
-            f"The region lies on average {distance(region.mean_distance_m)} from the nearest sample, but validation "
-            f"reached no farther than {distance(found.applicability.reach)}. Ground beyond that is not applicable."
+            f"The region lies on average {distance(region.mean_distance_m)} from the nearest sample, and held-out "
+            f"samples only {distance(region.held_out_distance_m)}. Beyond {distance(found.applicability.reach)}, "
+            "nothing is applicable."
         )
     if found.n_dropped:
         points.append(f"{found.n_dropped:,} row(s) were left out; dropped.csv gives each one's reason.")
@@ -65,15 +70,19 @@ def verdict(model: Model) -> Verdict:
     return Verdict(tone, " ".join([*gaps, headline]), points + if_simulated(model))
 
 
-def reminders(model: Model, applicable_share: float | None, mapped: Mapped | None = None) -> list[str]:
+def reminders(
+    model: Model, applicable_share: float | None, mapped: Mapped | None = None, depths: tuple[float, ...] = ()
+) -> list[str]:
     """What someone who applies a stored model should hear again. ``mapped`` is of a map that was just made."""
     found, mapped = model.assessment, mapped or Mapped()
-    error = f"Judged by held-out samples (RMSE), expect to be off by {_error(model, mapped)}."
+    depths = depths or tuple(map(float, mapped.applicable_share_by_depth or ()))
+    error = f"Judged by held-out samples (RMSE), expect to be off by {_error(model, depths)}."
     if found.recalibrated and found.errors:
-        error = (
-            f"Validated again for this distant ground: expect to be off by {_error(model, mapped)}. Where it is "
-            f"applicable, the RMSE is {amount(found.errors.rmse_where_applicable, model.quantity.units)}."
-        )
+        error = f"Validated again for this distant ground: expect to be off by {_error(model, depths)}"
+        error += ", and by more where validation could not reach." if found.region.beyond_validation else "."
+        if applicable_share:
+            known = amount(found.errors.rmse_where_applicable, model.quantity.units)
+            error += f" Where it is applicable, the RMSE is {known}."
     unproven = "No skill was proven for this model" + " on this ground" * found.recalibrated
     lines = [*_unmapped(mapped), *if_simulated(model), error if found.skill.has_skill else f"{unproven}. {error}"]
     lines += [_coverage(model)] * _too_narrow(model)
@@ -84,26 +93,30 @@ def if_simulated(model: Model | None) -> list[str]:
     return [_SIMULATED] if model and model.assessment.simulated else []
 
 
-def _error(model: Model, mapped: Mapped) -> str:
+def _error(model: Model, depths: tuple[float, ...]) -> str:
     """One figure, unless one would mislead."""
     found, units, profile = model.assessment, model.quantity.units, model.assessment.errors
     rmse = amount(found.scores.rmse, units)
     if profile and profile.by_depth:
-        if not mapped.applicable_share_by_depth:
-            (top, _, shallow), (_, bottom, deep) = profile.by_depth[0], profile.by_depth[-1]
-            return f"about {amount(shallow, units)} at {number(top)} m and {amount(deep, units)} at {number(bottom)} m"
-        by_depth = {depth: profile.at_depth(float(depth)) for depth in mapped.applicable_share_by_depth}
+        ends = [float(f"{(top + bottom) / 2:.2g}") for top, bottom, _ in (profile.by_depth[0], profile.by_depth[-1])]
+        by_depth = {depth: profile.at_depth(depth) for depth in depths or ends}
         return ", ".join(
-            f"{'an unknown amount' if error is None else f'about {amount(error, units)}'} at {depth} m"
+            f"{'an unknown amount' if error is None else f'about {amount(error, units)}'} at {depth:g} m"
             for depth, error in by_depth.items()
         )
-    if model.method.statistic == "median" and model.in_logs and found.scores.rmse_log is not None:
-        return f"a factor of about {10**found.scores.rmse_log:.2f} (an RMSE of {rmse})"
+    if factor := _factor(model):
+        return f"a factor of about {factor:.2f} (an RMSE of {rmse})"
     if profile and found.scores.rmse > _HEAVY_TAILS * profile.median:
         return (
             f"under {amount(profile.median, units)} in half of the places, but by far more in a few (an RMSE of {rmse})"
         )
     return f"about {rmse}"
+
+
+def _factor(model: Model) -> float | None:
+    """The error as a ratio, for a median in logarithms, which is judged by ratios."""
+    in_logs = model.assessment.scores.rmse_log
+    return 10**in_logs if model.method.statistic == "median" and model.in_logs and in_logs is not None else None
 
 
 def _extremes(model: Model) -> list[str]:
@@ -112,7 +125,8 @@ def _extremes(model: Model) -> list[str]:
         return []
     named = ", ".join(f"row {row} ({value:g})" for row, value in zip(extremes.rows, extremes.values, strict=True))
     return [
-        f"{found.n_outliers:,} extreme value(s) count in the map and its totals, and "
+        f"{found.n_outliers:,} extreme value(s) count in the map and its totals, "
+        f"and{' together' * (found.n_outliers > 1)} "
         f"{'raise' if extremes.mean_shift > 0 else 'lower'} the mean by {amount(abs(extremes.mean_shift), units)}: "
         f"{named}{' and more' * (found.n_outliers > len(extremes.rows))}. At the other samples the error is "
         f"{amount(found.rmse_without_outliers, units)}. If one is a typing error, correct it and run again."

@@ -14,7 +14,7 @@ _CANCELLED = 1e-4
 def is_aspect(name: str) -> bool:
     """Whether a covariate is in degrees from north, as ``dem_aspect_30m`` is and ``aspect_sin`` is not."""
     words = re.sub(r"[^a-z0-9]+", " ", name.lower()).strip()
-    return bool(re.fullmatch(r"((dem|dtm|srtm|terrain) )?aspect( deg| degrees| ?\d+ ?m)*", words))
+    return bool(re.fullmatch(r"((dem|dtm|srtm|terrain|slope) )?asp(ect)?( deg| degrees| ?\d+ ?m)*", words))
 
 
 def east_and_north(aspect: Floats) -> list[Floats]:

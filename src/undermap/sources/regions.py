@@ -67,10 +67,14 @@ def open_region(
         main = Region("the samples' buffered hull", (Polygons.around(*around),))
     else:
         raise InputError("Say where: give --region a vector file, a raster, or west,south,east,north.")
-    if mask is None:
+    if is_no_mask(mask):
         return main
     narrowing = _read(mask, "--mask", nonzero=True)
     return Region(f"{main.label}, masked by {narrowing.label}", main.areas + narrowing.areas, main.places)
+
+
+def is_no_mask(mask: Any) -> bool:
+    return mask is None or (isinstance(mask, str) and mask.lower() == "none")
 
 
 def region_of_points(label: str, lon: Floats, lat: Floats) -> Region:

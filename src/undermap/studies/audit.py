@@ -19,6 +19,7 @@ from undermap.tables.columns import find_column, labels, numbers, refuse_cells
 from undermap.tables.measurements import LENGTH, PER_CENT, Units, values_of
 from undermap.tables.samples import Samples
 from undermap.validation.folds import spatial_blocks
+from undermap.validation.scores import scores
 
 CONFIDENCE = 0.95
 _ANOTHER_UNIT = 6.0
@@ -40,6 +41,11 @@ def audit(
     if fresh.any():
         name, design = _design(samples, xyz, fresh)
         found |= {"design": name} | audit_scores(observed[fresh], {k: v[fresh] for k, v in layers.items()}, design)
+        inside = fresh & (layers["applicable"] == 1)
+        found["n_not_applicable"] = int((fresh & ~inside).sum())
+        found["rmse_where_applicable"] = (
+            scores(observed[inside], layers["prediction"][inside])["rmse"] if inside.any() else None
+        )
         found["against_validation"] = {
             name: "above" if bounds[0] > promised else "below" if bounds[1] < promised else "in line with"
             for name, promised in (("rmse", model.assessment.scores.rmse), ("coverage", level))

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -225,7 +224,10 @@ def within(
 ) -> Samples:
     """``samples`` less the impossible values. Many of them mean that the units are wrong."""
     impossible: Flags = (values_of(samples) < low) | (values_of(samples) > high)
-    bounds = f"{low:g} to {high:g} {samples.units or ''}".strip()
+    span = (
+        f"{low:g} and above" if high == np.inf else f"{high:g} and below" if low == -np.inf else f"{low:g} to {high:g}"
+    )
+    bounds = f"{span} {samples.units or ''}".strip() if np.isfinite(high - low) else span
     if impossible.sum() > max(tolerated * len(samples), 5):
         complaint = f"is impossible: it falls outside {bounds}. Check {remedy}"
         refuse_cells(samples, str(samples.target_name), impossible, complaint)
@@ -233,25 +235,10 @@ def within(
     return replace(samples.without(impossible, f"impossible value: outside {bounds}"), bounds=narrowed)
 
 
-def within_given(samples: Samples, given: Any) -> Samples:
-    """The same for ``--bounds``, which are in the units of the map."""
-    try:
-        low, high = given.split(",") if isinstance(given, str) else given
-        low, high = (
-            float(end if end is not None and str(end).strip() else open_end)
-            for end, open_end in ((low, "-inf"), (high, "inf"))
-        )
-    except TypeError, ValueError:
-        low = high = np.nan
-    if not low < high:
-        raise InputError(f"--bounds takes the lowest and the highest value, such as 0,14 or 0, but not {given!r}.")
-    return within(samples, low, high, remedy="--bounds")
-
-
 def ceiling_of(units: str | None) -> float | None:
     """The whole, if these are units of a share."""
     unit = _SHARES.named(units or "")
-    return None if unit is None else 100 / unit.factor
+    return 100 / unit.factor if unit else 100.0 if "%" in (units or "") else None
 
 
 def with_depth(samples: Samples, name: str, given_units: str | None, *, assume_metres: bool) -> Samples:

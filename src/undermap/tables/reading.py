@@ -8,14 +8,14 @@ import pandas as pd
 
 from undermap.core.arrays import Array
 from undermap.core.errors import InputError
-from undermap.options import TableOptions
+from undermap.options import TableOptions, parse_bounds
 from undermap.tables.columns import find_column, labels, recognise, require_column
 from undermap.tables.combining import combined, joined
 from undermap.tables.embeddings import with_embeddings
 from undermap.tables.files import open_table
 from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
 from undermap.tables.horizons import over_interval, profile_numbers
-from undermap.tables.measurements import with_depth, within_given
+from undermap.tables.measurements import with_depth, within
 from undermap.tables.positions import locate
 from undermap.tables.samples import Samples
 from undermap.tables.years import with_years
@@ -53,7 +53,7 @@ def read_samples(
     parts = [_read(table, target, options, preset, needs_target or target is not None) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.bounds is not None and samples.target is not None:
-        samples = within_given(samples, options.bounds)
+        samples = within(samples, *parse_bounds(options.bounds), remedy="--bounds")
     if options.dataset:
         require_column(samples, options.dataset, "--dataset")
     if options.where and not len(samples) and set(samples.dropped.values()) == {EXCLUDED_BY_WHERE}:

@@ -16,6 +16,7 @@ _PRODUCTS_AT_ONCE = 200_000
 # float32 cannot tell smaller distances than this share of the mean from zero.
 _ROUNDING = 2e-3
 
+_PAST_MOST = 1.5
 _WELLS_NEEDED = 3
 _SIMILAR_DEPTH = 1.25
 _DEPTH_STEP = 1.05
@@ -50,6 +51,11 @@ def reference_rows(features: Floats) -> Ints:
     return np.unique(np.concatenate(chosen))
 
 
+def reach_of(held_out_ground: Floats) -> float:
+    """The farthest that validation reached. A stray sample or two are no test of that distance."""
+    return float(min(held_out_ground.max(), _PAST_MOST * np.quantile(held_out_ground, 0.95, method="lower")))
+
+
 def held_out_distances(features: Floats, reference: Ints, folds: Ints, *, beyond: float | None = None) -> Floats:
     distances = np.full(len(features), np.inf, dtype=np.float32)
     for fold in np.unique(folds):
@@ -63,12 +69,12 @@ class Applicability:
     reference: Ints  # the rows that a place is compared with
     mean_distance: float
     threshold: float
-    reach: float  # metres: the farthest that a held-out row lay from the rows that predicted it
+    reach: float  # metres from the nearest sample
 
     @classmethod
     def fit(cls, features: Floats, folds: Ints, held_out_ground: Floats) -> Applicability:
         """``features`` are standardised. Identical vectors, as from one coarse pixel, do not set the threshold."""
-        reference, reach = reference_rows(features), float(held_out_ground.max())
+        reference, reach = reference_rows(features), reach_of(held_out_ground)
         some = (
             features if len(features) <= 2000 else features[np.random.default_rng(0).permutation(len(features))[:2000]]
         )

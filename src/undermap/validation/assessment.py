@@ -14,7 +14,7 @@ from undermap.geo.globe import arc_length, to_xyz
 from undermap.geo.region import Region
 from undermap.learners import LEARNERS
 from undermap.learners.estimator import Method, Training
-from undermap.validation.applicability import Applicability, DepthSupport
+from undermap.validation.applicability import Applicability, DepthSupport, reach_of
 from undermap.validation.folds import FOLDS, make_folds
 from undermap.validation.held_out import HeldOut, hold_out, trend_only
 from undermap.validation.intervals import Calibration
@@ -112,9 +112,13 @@ class ErrorProfile:
 
     def at_depth(self, depth: float) -> float | None:
         """None far outside the depths that were tested."""
-        inside = [rmse for top, bottom, rmse in self.by_depth if top / 1.25 <= depth <= bottom * 1.25]
-        exactly = [rmse for top, bottom, rmse in self.by_depth if top <= depth <= bottom]
-        return max(exactly or inside, default=None)
+        tops, bottoms, errors = np.transpose(self.by_depth)
+        if not tops[0] / 1.25 <= depth <= bottoms[-1] * 1.25:
+            return None
+        middles = (tops + bottoms) / 2
+        inside = float(np.clip(depth, middles[0], middles[-1]))
+        slope = np.polyfit(middles, errors, 1)[0]
+        return float(max(np.interp(inside, middles, errors) + slope * (depth - inside), errors.min() / 2))
 
 
 @dataclass(frozen=True)
@@ -186,10 +190,10 @@ class CrossValidation:
 
     def weighted_for(self, over_region: Floats | None) -> CrossValidation:
         """``over_region`` is the map at places that stand for its applicable part. Else the nearest samples do."""
-        training, reach = self.random.training, self.held_out.errors.predictors.ground_distance.max()
+        training, reach = self.random.training, reach_of(self.held_out.errors.predictors.ground_distance)
         can_weight = True
         if over_region is None or len(over_region) < _FEWEST_PLACES:
-            within = self.region_distances <= max(reach, self.region_distances.min())
+            within = self.region_distances <= max(reach, float(self.region_distances.min()))
             departures = self.random.prediction - depth_trend(training.y, training.sites.depth)
             over_region = departures[self.nearest_rows[within]]
             # A sample stands for the ground nearest to it only where samples are dense.
@@ -309,13 +313,16 @@ class CrossValidation:
         bands = []
         if depth is not None and np.ptp(depth) > 0:
             ranks = pd.Series(depth).rank(pct=True).to_numpy()
-            band_of = np.ceil(ranks * np.clip(len(depth) // _ROWS_A_BAND, 1, _MOST_BANDS))
+            band_of = np.ceil(ranks * np.clip(len(depth) // _ROWS_A_BAND, 2, _MOST_BANDS))
             for rows in (band_of == band for band in np.unique(band_of)):
                 bands.append(
                     [float(depth[rows].min()), float(depth[rows].max()), float(np.mean(errors[rows] ** 2) ** 0.5)]
                 )
         return ErrorProfile(
-            float(np.median(np.abs(errors))), rmse_where_applicable, bands, self.held_out is self.random
+            float(np.median(np.abs(errors))),
+            rmse_where_applicable,
+            bands * (len(bands) > 1),
+            self.held_out is self.random,
         )
 
     def _extremes(self, line_numbers: Ints, extreme: Flags) -> Extremes:

@@ -46,13 +46,12 @@ class HeldOut:
         """In the user's units."""
         return self._in_units(self.errors.predictors.mean, self.spreads if self.statistic == "mean" else None)
 
-    @shared_property
-    def extreme(self) -> Flags:
+    def extreme(self, found_by_learner: Flags) -> Flags:
         """Rows that lie many deviations from their prediction, and are not just neighbours of one that does."""
-        off = self.residuals - np.median(self.residuals)
+        off = np.abs(self.residuals - np.median(self.residuals))
         measured = self.errors.predictors.mean + self.errors.values
         own_doing = np.abs(measured - np.median(measured)) > np.abs(self.errors.values) / 2
-        return (np.abs(off) > _EXTREME * np.quantile(np.abs(off), 0.9) / 1.645) & own_doing
+        return (found_by_learner | (off > _EXTREME * np.quantile(off, 0.9) / 1.645)) & own_doing
 
     def smeared(self, target: TargetScale, rows: Flags | bool = True) -> TargetScale:
         """A logarithmic scale with the factor that makes the means of ``rows`` add up to their values (Duan, 1983).
@@ -85,7 +84,8 @@ class HeldOut:
 
         multiples = for_each_fold(self.folds, bounds, threads=1)
         lower, upper = self.errors.predictors.mean + np.array(multiples)[self.folds].T * self.spreads
-        return self._in_units(lower), self._in_units(upper)
+        # As in a map, an interval reaches at least to the prediction.
+        return np.minimum(self._in_units(lower), self.prediction), np.maximum(self._in_units(upper), self.prediction)
 
     def _in_units(self, standard: Floats, spreads: Floats | None = None) -> Floats:
         """From each fold's own scale: as quantiles, or with ``spreads`` as means."""

@@ -111,6 +111,13 @@ class LocalField:
             nearest[block] = distances[:, 0]
         return field, nearest
 
+    def from_others(self) -> Floats:
+        """The field at each row, without that row."""
+        neighbours = self._tree.query(self.xyz, k=min(NEIGHBOURS + 1, len(self.xyz)))[1]
+        others = np.argsort(neighbours == np.arange(len(self.xyz))[:, None], axis=1, kind="stable")[:, :-1]
+        neighbours = np.take_along_axis(neighbours, others, axis=1)
+        return np.vecdot(self._regress(self.xyz, neighbours)[0], self.values[neighbours])
+
     def ignored_excess(self) -> float:
         """The sum of what the extreme rows hold beyond the field, which gives them no weight."""
         ignored = self.noise >= _IGNORED_NOISE

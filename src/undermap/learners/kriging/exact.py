@@ -60,8 +60,8 @@ class Conditioned:
     def place_excess(self, excess: Floats) -> tuple[Floats, float]:
         """Divide what extreme rows hold beyond the rest: weights for a part that stays near them, and a constant.
 
-        It stays near them as far as they predict each other, as cores of one bog do. Scattered ones show only that
-        such values occur, and so raise the whole map.
+        It stays with them as far as they predict each other. Scattered ones show only that such values occur,
+        and so raise the whole map.
         """
         weights = (self.whitener @ excess.astype(self.whitener.dtype)) @ self.whitener
         from_others = excess - weights / np.einsum("ij,ij->j", self.whitener, self.whitener)

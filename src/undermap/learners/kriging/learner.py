@@ -11,7 +11,9 @@ class KrigingLearner(Learner):
 
     def describe(self, fitted: Process, *, has_covariates: bool) -> str:
         covariates = ", a squared-exponential term on the covariates" if has_covariates else ""
-        solver = "" if fitted.local is None else ", and solved with inducing points and a Vecchia approximation"
+        solver = "" if fitted.local is None else ", with a covariance of their own for patches of extreme values"
+        if fitted.local is not None and len(fitted.expansion.sites) < len(fitted.local.xyz):
+            solver = ", and solved with inducing points and a Vecchia approximation"
         return (
             "a Gaussian process whose covariance is the sum of a squared-exponential term on the embedding, three "
             f"exponential terms on distance{covariates} and noise, tuned by marginal likelihood under weak priors"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats
 from undermap.features.sites import Sites
@@ -15,6 +16,7 @@ from undermap.learners.protocol import Evaluation
 
 EXACT_ROWS = 6000
 _RETUNINGS = 3
+_PATCH_NEIGHBOURS = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class ProcessFit:
         if self.conditioned is None:
             return process.evaluate(places).mean, None
         places = process.metric.place(places)
-        mean = process.centre + process.scale * process.expansion.exactly(places)
+        detail = 0.0 if process.local is None else process.local.predict(places.xyz)[0]
+        mean = process.centre + process.scale * (process.expansion.exactly(places) + detail)
         return mean, process.scale**2 * self.conditioned.variance(places)
 
 
@@ -86,9 +89,32 @@ def fit_process(
         covariance, sites, known_noise, enough_precision(covariance.noise, covariance.signal_variance, len(y))
     )
     weights, outliers = conditioned.weights(standard, suspects)
+    patches = None
     if outliers.any():
         excess = np.zeros(len(y))
         excess[outliers] = standard[outliers] - Expansion(covariance, sites, weights).exactly(sites.take(outliers))
-        local_weights, everywhere = conditioned.place_excess(excess)
-        weights, centre = weights + local_weights, centre + scale * everywhere
-    return ProcessFit(Process(centre, scale, metric, Expansion(covariance, sites, weights)), outliers, conditioned)
+        patches, everywhere = _patches(sites, excess, rng)
+        if patches is None:
+            local_weights, everywhere = conditioned.place_excess(excess)
+            weights = weights + local_weights
+        centre += scale * everywhere
+    return ProcessFit(
+        Process(centre, scale, metric, Expansion(covariance, sites, weights), patches), outliers, conditioned
+    )
+
+
+def _patches(sites: Sites, excess: Floats, rng: np.random.Generator) -> tuple[LocalField | None, float]:
+    """Extreme rows that lie together, as in a bog, with a covariance of their own; and the mass left over."""
+    rows = np.flatnonzero(excess)
+    neighbours = KDTree(sites.xyz).query(sites.xyz[rows], k=min(_PATCH_NEIGHBOURS + 1, len(sites)))[1][:, 1:]
+    if np.mean((excess[neighbours] * excess[rows, None] > 0).any(axis=1)) < 0.5:
+        return None, 0.0
+    ground, size = Sites(np.empty((len(sites), 0), np.float32), 0, sites.xyz), float(excess.std())
+    some = np.unique(np.concatenate([rows, neighbours.ravel(), tuning_rows(ground, rng)]))
+    covariance = tune(ground.take(some), excess[some] / size, np.zeros(len(some))).covariance
+    noise = np.full(len(sites), covariance.noise)
+    field = LocalField(sites.xyz, excess, noise, covariance.ground_variances, covariance.ground_ranges)
+    from_others = field.from_others()
+    if np.mean((excess - from_others) ** 2) > 0.9 * excess.var():
+        return None, 0.0
+    return field, float(np.mean(excess - from_others))

@@ -21,6 +21,7 @@ from undermap.studies.summarize.zones import Nodes, Zones
 from undermap.tables.measurements import STOCKS
 from undermap.tables.samples import Samples
 from undermap.tables.writing import with_columns
+from undermap.validation.sampling import Sampling
 
 MOST_PROBES = 4096
 # In standard deviations of the samples.
@@ -116,13 +117,14 @@ class Intervals:
             lean = self.multiple * extremes.shift_of_one / 2
             theirs = self.multiple * (lean + np.array([-1, 1]) * np.hypot(extremes.shift_error, lean))
             bounds = average.mean + np.array([-1, 1]) * np.hypot(bounds - average.mean, theirs)
+            # The map spreads lone extremes evenly, but they may belong to patches that this zone holds or lacks.
+            bounds += np.sort([shares @ self.model.extreme_excess(probes.sites.xyz), 0.0])
         lower, upper = self.target.bounded(bounds)
         return min(float(lower), average.mean), max(float(upper), average.mean)
 
     def _variance_of_sampling(self, average: Average, probes: Probes) -> float:
         """What the process cannot see: samples that favour some ground, and ground that they say nothing of."""
-        if (sampling := self.assessment.sampling) is None:
-            return 0.0
+        sampling = self.assessment.sampling or Sampling(0.0, float(self.model.training.y.std()), weighted=False)
         # The map sheds the explained share of the samples' bias, and keeps part of the rest.
         explained = max(self.assessment.random.r2 or 0.0, 1e-3)
         kept_bias = sampling.mean_bias * min((1 - explained) / explained / 2, 1.0)
@@ -133,7 +135,18 @@ class Intervals:
         departures = np.clip(self.posterior.plane(probes.sites.xyz) - probes.centre, -_STEEPEST, _STEEPEST)
         continued = far @ (departures * slopes(self.target, probes.sites, probes.expected))
         unknown = _FAR * far.sum() + _UNLIKE * max(1 - average.applicable_share - far.sum(), 0.0) * np.sqrt(explained)
-        return float(kept_bias**2 + continued**2 + (unknown * sampling.spread) ** 2)
+        return float(
+            kept_bias**2 + continued**2 + self._variance_of_patches(probes, shares) + (unknown * sampling.spread) ** 2
+        )
+
+    def _variance_of_patches(self, probes: Probes, shares: Floats) -> float:
+        """A patch of extreme values is only as well known as a count of its few samples."""
+        process = self.posterior.process
+        if process.local is None or not self.posterior.is_exact or self.posterior.borrowed:
+            return 0.0
+        without = probes.centre - process.scale * process.local.predict(process.metric.place(probes.sites).xyz)[0]
+        held = shares @ (probes.expected - self.target.mean(without, probes.spread, probes.sites))
+        return float(held**2 / max(self.assessment.n_outliers, 1))
 
     def _variance(self, probes: Probes, factors: Floats) -> float:
         """The mean square error of the sum of ``factors`` times the map, in the process's own scale."""
