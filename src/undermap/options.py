@@ -135,6 +135,10 @@ class RunOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class PositionOptions(Options):
+    encoding: Annotated[
+        str | None, Help("Of a text file that is not UTF-8, UTF-16 or Windows' Western, such as cp1250.", "NAME")
+    ] = None
+    separator: Annotated[str | None, Help("Between the cells of a text file, if it is not recognised.", "CHAR")] = None
     x: Annotated[str | None, Help("The column of longitudes or eastings, if it is not recognised by name.", "COL")] = (
         None
     )
@@ -167,6 +171,10 @@ class TableOptions(PositionOptions):
         Literal["harrison", "none"] | None, Help("The correction that bottom-hole temperatures need.")
     ] = None
     error: Annotated[str | None, Help("Each measurement's standard deviation, in the target's units.", "COL")] = None
+    error_scale: Annotated[
+        Literal["log", "linear"] | None,
+        Help("Whether --error is a deviation of the natural logarithm, if its name does not say."),
+    ] = None
     group: Annotated[str | None, Help("Rows that are held out together, such as a well or a farm.", "COL")] = None
     dataset: Annotated[str | None, Help("The survey or country of each row, for results by dataset.", "COL")] = None
     join: Annotated[Table | None, Help("A table of soil horizons to join to the sites.", "FILE")] = None
@@ -182,6 +190,14 @@ class TableOptions(PositionOptions):
     ] = False
     bulk_density: Annotated[
         str | None, Help("The fine earth's bulk density, if it is not recognised by name.", "COL")
+    ] = None
+    carbon_fraction: Annotated[
+        float | None,
+        Help(
+            "The target is organic matter, of which this share is carbon.",
+            "F",
+            Limits(0.3, 0.7, "is a share from 0.3 to 0.7, such as 0.58"),
+        ),
     ] = None
     stones: Annotated[str | None, Help("The share of stones by volume, if it is not recognised by name.", "COL")] = None
 

@@ -17,6 +17,7 @@ from undermap.learners.kriging.process import Process
 from undermap.learners.target import TargetScale, ValueBounds
 from undermap.model.model import Model, Quantity
 from undermap.model.outline import Outline
+from undermap.tables.account import Reading
 from undermap.validation.applicability import Applicability
 from undermap.validation.assessment import (
     Assessment,
@@ -40,9 +41,11 @@ class _Fields:
     A field that is more than a plain value has its part in ``parts``.
     """
 
-    def __init__(self, kind: Any, /, keys: dict[str, str] | None = None, without: str = "", **parts: Any) -> None:
+    def __init__(
+        self, kind: Any, /, keys: dict[str, str] | None = None, without: tuple[str, ...] = (), **parts: Any
+    ) -> None:
         self._kind, self._parts = kind, parts
-        self._keys = {f.name: f.name for f in fields(kind) if f.name != without} | (keys or {})
+        self._keys = {f.name: f.name for f in fields(kind) if f.name not in without} | (keys or {})
 
     def stored(self, value: Any) -> State:
         entries = {}
@@ -93,15 +96,15 @@ _LEARNERS = {
     "network": _Regressor("network", has_trees=False, as_wide_as="means", **_NETWORK),
     "linear": _Regressor("linear", as_wide_as="coefficients", coef_="coefficients", intercept_="intercept"),
 }
-_QUANTITY = _Fields(Quantity, without="label")  # which the file has among the metrics
+_QUANTITY = _Fields(Quantity, without=("label",))  # which the file has among the metrics
 _CALIBRATION, _APPLICABILITY = _Fields(Calibration, spread=_Fields(Spread)), _Fields(Applicability)
 
 
 def _model(learner: str) -> _Fields:
-    """The file divides the assessment between ``trust`` and ``metrics``."""
+    """The file divides the assessment between ``trust`` and ``metrics``, where the readings are too."""
     return _Fields(
         Model,
-        without="assessment",
+        without=("assessment", "readings"),
         quantity=_QUANTITY,
         method=_Fields(Method, bounds=_Fields(ValueBounds)),
         recipe=_Fields(Recipe),
@@ -130,7 +133,10 @@ def model_from(entries: State) -> Model:
     """``entries`` have passed every check, so whatever fails here is no fault of the file."""
     quantity = _QUANTITY.restored(entries["quantity"], label=entries["metrics"]["target"])
     assessment = _assessment(entries["trust"], entries["metrics"])
-    return _model(entries["method"]["learner"]).restored(entries, quantity=quantity, assessment=assessment)
+    readings = tuple(Reading(**reading) for reading in entries["metrics"].get("read", []))
+    return _model(entries["method"]["learner"]).restored(
+        entries, quantity=quantity, assessment=assessment, readings=readings
+    )
 
 
 def _assessment(trust: State, metrics: State) -> Assessment:

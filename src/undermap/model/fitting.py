@@ -118,6 +118,7 @@ def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOp
         validation.assess(samples, extreme, rule),
         region=Outline.of(options.region, is_mask=False),
         mask=Outline.of(options.mask, is_mask=True),
+        readings=samples.readings,
     )
     return ModelFit(model, validation, samples, extreme, rule)
 

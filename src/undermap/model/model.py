@@ -16,6 +16,7 @@ from undermap.geo.globe import arc_length, to_lonlat
 from undermap.learners.estimator import Estimator, Method, Training
 from undermap.learners.kriging.expansion import nearest_sample
 from undermap.model.outline import Outline
+from undermap.tables.account import Reading
 from undermap.validation.applicability import DepthSupport
 from undermap.validation.assessment import Assessment
 from undermap.validation.intervals import ErrorPredictors
@@ -52,6 +53,7 @@ class Model:
     assessment: Assessment
     region: Outline | None = None  # as the user gave them
     mask: Outline | None = None
+    readings: tuple[Reading, ...] = ()
 
     @property
     def inputs(self) -> list[object]:
@@ -92,6 +94,7 @@ class Model:
                 **shares,
             },
             **{name: asdict(part) for name, part in further.items() if part},
+            **({"read": list(map(asdict, self.readings))} if self.readings else {}),
             **{name: True for name in ("simulated", "recalibrated") if getattr(found, name)},
         }
 

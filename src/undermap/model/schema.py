@@ -312,6 +312,9 @@ def _model_2(learner: str) -> Kind:
     named = {"rows": ListOf(_COUNT, "extremes"), "values": ListOf(_ANY, "extremes")}
     metrics["extremes"] = Absent(named | {"mean_shift": _ANY, "shift_error": _SIZE, "shift_of_one": _ANY})
     metrics["sampling"] = Absent({"mean_bias": _ANY, "spread": _SIZE, "weighted": bool})
+    reading: dict[str, Kind] = {"table": str, "file": MapOf(str), "rows_used": _COUNT, "rows_left_out": _COUNT}
+    reading |= {"columns": MapOf(str), "units": Nullable(str), "notes": ListOf(str)}
+    metrics["read"] = Absent(ListOf(reading | {"range": Nullable([_ANY] * 2), "extent": Nullable([_ANY] * 4)}))
     return model
 
 

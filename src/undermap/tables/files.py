@@ -20,6 +20,7 @@ lazy from pyogrio.errors import DataLayerError, DataSourceError
 lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from undermap.core.errors import InputError
+from undermap.options import PositionOptions
 from undermap.tables.cells import as_text, marks_shown
 from undermap.tables.columns import distinct_names
 from undermap.tables.positions import coordinate_columns
@@ -42,7 +43,7 @@ _VECTORS = (".geojson", ".json", ".geojsonl", ".gpkg", ".shp", ".zip", ".fgb", "
 _RASTERS = (".tif", ".tiff", ".nc", ".grd", ".vrt")
 
 
-def open_table(source: Any, name: str = "the table") -> Samples:
+def open_table(source: Any, name: str = "the table", options: PositionOptions | None = None) -> Samples:
     """Every row of a file or a (Geo)DataFrame. ``book.xlsx:Sheet`` chooses a sheet or a layer."""
     if isinstance(source, pd.DataFrame):
         samples = _from_frame(name, source)

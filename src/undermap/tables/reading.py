@@ -8,6 +8,7 @@ import pandas as pd
 
 from undermap.core.arrays import Array
 from undermap.core.errors import InputError
+from undermap.core.progress import notice
 from undermap.options import TableOptions, parse_bounds
 from undermap.tables.columns import find_column, labels, recognise, require_column
 from undermap.tables.combining import combined, joined
@@ -49,11 +50,14 @@ def read_samples(
 
     Without a ``target`` the rows are only places, unless ``needs_target``: then the preset must know the column.
     """
-    tables = _opened(list(source) if isinstance(source, list | tuple) else [source])
+    tables = _opened(list(source) if isinstance(source, list | tuple) else [source], options)
     parts = [_read(table, target, options, preset, needs_target or target is not None) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.bounds is not None and samples.target is not None:
         samples = within(samples, *parse_bounds(options.bounds), remedy="--bounds")
+    readings = tuple(part.reading() for part in (parts if len(parts) > 1 else [samples]))
+    notice("\n".join(line for reading in readings for line in reading.lines()))
+    samples = replace(samples, readings=readings)
     if options.dataset:
         require_column(samples, options.dataset, "--dataset")
     if options.where and not len(samples) and set(samples.dropped.values()) == {EXCLUDED_BY_WHERE}:
@@ -69,10 +73,13 @@ def read_samples(
     return samples
 
 
-def _opened(sources: list[Any]) -> list[Samples]:
+def _opened(sources: list[Any], options: TableOptions) -> list[Samples]:
     if not sources:
         raise InputError("Give at least one table of samples.")
-    tables = [open_table(item, f"table {n}" if len(sources) > 1 else "the table") for n, item in enumerate(sources, 1)]
+    tables = [
+        open_table(item, f"table {n}" if len(sources) > 1 else "the table", options)
+        for n, item in enumerate(sources, 1)
+    ]
     names = [table.name for table in tables]
     return [
         replace(table, name=f"{table.name} ({n})") if names.count(table.name) > 1 else table
@@ -86,7 +93,7 @@ def _read(samples: Samples, target: str | None, options: TableOptions, preset: L
         samples = locate(matching(samples, options.where), options)
     else:
         samples, site_column = joined(
-            locate(samples, options), open_table(options.join, "the horizons"), options.join_on
+            locate(samples, options), open_table(options.join, "the horizons", options), options.join_on
         )
         samples = matching(samples, options.where)
     samples = with_years(with_embeddings(samples), options.year, preset.dated)

@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State
-from undermap.geo.globe import to_xyz
+from undermap.geo.globe import to_xyz, wrap_longitude
+from undermap.tables.account import Reading
+
+# The rest of what readers record are columns, by their roles.
+_OF_THE_FILE = ("sheet", "layer", "separator", "encoding")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Samples:
     coordinate_step: float = 0.0  # metres to which the coordinates were rounded
     dropped: dict[int, str] = field(default_factory=dict)  # position in ``table`` -> reason
     notes: tuple[str, ...] = ()  # what the report should say about how the table was read
+    understood: dict[str, str] = field(default_factory=dict)  # for the reading: a role or a setting -> what it is
+    readings: tuple[Reading, ...] = ()  # of each table, once it is read
     file_names: Sequence[str] | None = None  # the file of every input row, if there were several
     positions: pd.DataFrame | None = None  # "lon" and "lat" of every input row, unless its columns plainly say
     decimal_mark: str | None = None  # the one that the rest of the table uses, if that is plain
@@ -68,6 +74,29 @@ class Samples:
 
     def noting(self, *notes: str) -> Samples:
         return replace(self, notes=self.notes + notes)
+
+    @property
+    def later_notes(self) -> list[str]:
+        """Those that no reading holds."""
+        said = {text for each in self.readings for note in each.notes for text in (note, f"{each.table}: {note}")}
+        return [note for note in self.notes if note not in said]
+
+    def read_as(self, **facts: str) -> Samples:
+        return replace(self, understood=self.understood | facts)
+
+    def reading(self) -> Reading:
+        columns = {role: text for role, text in self.understood.items() if role not in _OF_THE_FILE}
+        if self.target_name is not None:
+            columns["target"] = str(self.target_name)
+        span = extent = None
+        if len(self):
+            span = None if self.target is None else [float(self.target.min()), float(self.target.max())]
+            lon = wrap_longitude(self.lon, float(self.lon[0]))
+            west, east = wrap_longitude(np.array([lon.min(), lon.max()])).tolist()
+            extent = [west, float(self.lat.min()), east, float(self.lat.max())]
+        file = {name: text for name, text in self.understood.items() if name in _OF_THE_FILE}
+        counts = len(self), len(self.dropped)
+        return Reading(self.name, file, *counts, columns, self.units, span, extent, list(self.notes))
 
     def dropped_rows(self) -> pd.DataFrame:
         rows = sorted(self.dropped)

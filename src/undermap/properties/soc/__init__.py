@@ -26,7 +26,7 @@ class SoilCarbon(Property):
     def assumed_units(self, model: Model, options: PredictOptions) -> str | None:
         if options.units or options.join is not None or options.stock or options.target != model.quantity.name:
             return None
-        return units_to_assume(options.points, model.quantity.name, model.quantity.units)
+        return units_to_assume(options, model.quantity.name, model.quantity.units)
 
     def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
         contents = read_carbon(samples, target, options)

@@ -1,14 +1,13 @@
 """Tables of soil organic carbon: LUCAS and anyone's own, as contents or as stocks."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
-from undermap.options import TableOptions
+from undermap.options import PredictOptions, TableOptions
 from undermap.tables.columns import find_column, list_columns, numbers, recognise, refuse_cells, require_column
 from undermap.tables.files import open_table
 from undermap.tables.measurements import (
@@ -80,9 +79,9 @@ def as_stock_per_centimetre(samples: Samples, options: TableOptions) -> Samples:
     return replace(samples, target=values_of(samples) * factor, error=error, units=STOCK_UNITS)
 
 
-def units_to_assume(points: Any, target: str, units: str | None) -> str | None:
+def units_to_assume(options: PredictOptions, target: str, units: str | None) -> str | None:
     """A column that states no units, and is named like the one that a model learnt from, has the model's."""
-    table = open_table(points)
+    table = open_table(options.points, options=options)
     if (column := find_column(table.table, target)) is None or states_units(table, column, CARBON, None):
         return None
     notice(f"{column} states no units, and is read in the model's ({units}). If it is not, give --units.")

@@ -1,0 +1,116 @@
+"""Which column plays which role. Names, stated units and the values themselves are weighed here, and nowhere else."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from undermap.core.arrays import Flags, Floats
+from undermap.core.errors import InputError
+from undermap.tables import cells
+from undermap.tables.cells import missing_codes
+from undermap.tables.columns import bare_key, key, labels, read_cells, require_column, words
+from undermap.tables.samples import Samples
+
+_ROWS_LOOKED_AT = 2000
+_MOSTLY = 0.5
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a column that plays it is like. Patterns are over lower-case letters and digits."""
+
+    name: str  # in the reading, and in messages
+    option: str | None  # that names the column outright
+    names: tuple[str, ...]  # of a whole name, the surest first
+    word: str | None = None  # of one word within a longer name, which is less sure than any of those
+    unless: str | None = None  # of a word that makes such a longer name something else, such as its error
+    states_units: Callable[[str], object] | None = None  # whether a name states units that suit the role
+    holds: Callable[[Samples, str], Flags] | None = None  # which rows of a column have a value that suits it
+
+
+class Evidence(NamedTuple):
+    column: str
+    name: int  # the greater, the surer
+    has_units: bool
+    suitable: float  # the share of the rows
+
+
+def between(low: float, high: float) -> Callable[[Samples, str], Flags]:
+    """For ``Role.holds``: a number in this range, or a limit such as "< 0.5"."""
+
+    def holds(samples: Samples, column: str) -> Flags:
+        found = read_cells(samples, column)
+        inside = (low <= found.values) & (found.values <= high) & ~missing_codes(found.values)
+        return inside | (found.kinds == cells.BELOW)
+
+    return holds
+
+
+def column_for(samples: Samples, role: Role, given: str | None = None) -> tuple[Samples, str | None]:
+    """The column that is ``given``, else the one plausible one, else None; and ``samples`` with that in its reading.
+
+    Two that are as plausible, and differ, stop the run.
+    """
+    if given is not None:
+        column = require_column(samples, given, role.option)
+        return samples.read_as(**{role.name: column}), column
+    found = candidates(samples, role)
+    if not found:
+        return samples, None
+    fullest = max(each.suitable for each in found)
+    best, *others = [each for each in found if each.suitable >= _MOSTLY * fullest]
+    for other in others:
+        if other[1:3] == best[1:3] and not _alike(samples, best.column, other.column):
+            remedy = f"Choose one with {role.option}" if role.option else "Rename the one that is not"
+            raise InputError(
+                f"{samples.name} has both {best.column!r} and {other.column!r}, and either could be the {role.name}. "
+                f"{remedy}."
+            )
+    if best is not found[0]:
+        samples = samples.noting(
+            f"{best.column} was taken as the {role.name}, as {found[0].column} has a usable value in only "
+            f"{found[0].suitable:.0%} of the rows."
+        )
+    return samples.read_as(**{role.name: best.column}), best.column
+
+
+def candidates(samples: Samples, role: Role) -> list[Evidence]:
+    """The columns whose names suit the role, the surest first. One with a doubtful name needs suitable values too."""
+    some = looked_at(samples)
+    found = []
+    for column in samples.table.columns:
+        if sureness := _sureness(str(column), role):
+            filled = labels(some, column) != ""
+            suitable = filled if role.holds is None else role.holds(some, column)
+            if sureness > 1 or suitable.sum() > _MOSTLY * filled.sum():
+                has_units = bool(role.states_units and role.states_units(column))
+                found.append(Evidence(column, sureness, has_units, suitable.sum() / max(len(some), 1)))
+    return sorted(found, key=lambda each: (-each.name, -each.has_units))
+
+
+def looked_at(samples: Samples) -> Samples:
+    """Rows from throughout the table, few enough to judge every candidate by."""
+    return replace(samples, rows=samples.rows[:: len(samples) // _ROWS_LOOKED_AT + 1])
+
+
+def _sureness(column: str, role: Role) -> int:
+    for rank, pattern in enumerate(role.names):
+        if any(re.fullmatch(pattern, spelling) for spelling in (key(column), bare_key(column))):
+            return len(role.names) - rank + 1
+    parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))
+
+    def has(pattern: str | None) -> bool:
+        return pattern is not None and any(re.fullmatch(pattern, part) for part in parts)
+
+    return int(has(role.word) and not has(role.unless))
+
+
+def _alike(samples: Samples, first: str, second: str) -> bool:
+    some = looked_at(samples)
+    values: list[Floats] = [read_cells(some, column).values for column in (first, second)]
+    if np.isnan(values).all():
+        return bool((labels(some, first) == labels(some, second)).all())
+    return bool(np.allclose(values[0], values[1], rtol=1e-6, equal_nan=True))
