@@ -24,6 +24,10 @@ from undermap.tables.columns import (
 )
 from undermap.tables.samples import Samples
 
+_INCH_MARK = re.compile("[\"″”]|['′’]{2}")
+# As in "depth in profile", but not "depth_in" or "depth_in_top".
+_PREPOSITION = re.compile(r"(?<![a-z])in[ _.-]+(?!top|bot|upper|lower|from|to\b|min|max|b[gl]s|below)(?=[a-z])", re.I)
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -47,7 +51,7 @@ class Units:
 
     def in_header(self, column: str) -> Unit | None:
         """The unit that some of the words of a name spell, as in ``soc_g_kg`` and ``Depth (ft)``."""
-        parts = _words(re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", column))
+        parts = _words(_PREPOSITION.sub(" ", re.sub(r"(?<=[a-z]{3})(?=[A-Z])", " ", column)))
         for length in range(min(len(parts) - 1, 4), 0, -1):
             for start in range(len(parts) - length, -1, -1):
                 text = "".join(parts[start : start + length])
@@ -76,7 +80,7 @@ LENGTH = Units(
         Unit("ft", "ft?|feet|foot", 0.3048),
         Unit("km", "km|kilomet(er|re)s?", 1000.0),
         Unit("mm", "mm", 0.001),
-        Unit("inches", "inch(es)?", 0.0254),
+        Unit("inches", "ins?|inch(es)?|zoll", 0.0254),
     ),
     "--depth-units",
     "(length|depth)(units?|uom)",
@@ -96,6 +100,8 @@ class RowUnits:
 
 
 def _words(text: str) -> list[str]:
+    if len(_INCH_MARK.findall(text)) == 1:  # Two are quotation marks.
+        text = _INCH_MARK.sub(" inch ", text)
     return words(text.replace("%", " percent ").replace("‰", " permille "))
 
 
