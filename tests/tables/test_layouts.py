@@ -56,7 +56,7 @@ def test_a_header_states_the_units_of_carbon(read, name, units):
         (table(soc=[2.0]), "soc", {"property": "soc"}, "not guessed.*--units"),
         (table(soc_percent=[2.0]), "soc", {"property": "soc", "units": "g/kg"}, "% by its name but g/kg by --units"),
         (table(soc=[150.0] * 9), "soc", {"property": "soc", "units": "%"}, "impossible"),
-        (table(soc=[2.0]), "soc", {"property": "soc", "units": "ppm"}, "cannot be 'ppm'"),
+        (table(soc=[2.0]), "soc", {"property": "soc", "units": "mg/L"}, "cannot be 'mg/L'"),
         (table(soc=[2.0]), None, {}, "--target"),
         (table(vs30=[1100.0]), "vs30", {"property": "vs30"}, "--units"),
         (table(bht_c=[50.0]), "bht_c", {"property": "temperature"}, "--correction harrison.*--correction none"),

@@ -19,6 +19,8 @@ class SoilCarbon(Property):
             raise InputError("--stock needs --property soc and a depth, such as --interval 0-30.")
         if (options.bulk_density or options.stones) and not options.stock:
             raise InputError("--bulk-density and --stones are for carbon stocks. Add --stock.")
+        if options.carbon_fraction and not is_chosen:
+            raise InputError("--carbon-fraction turns organic matter into carbon. Add --property soc.")
 
     def units(self) -> Units:
         return CARBON

@@ -1,5 +1,6 @@
 """Tables of soil organic carbon: LUCAS and anyone's own, as contents or as stocks."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,21 @@ from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.options import PredictOptions, TableOptions
-from undermap.tables.columns import find_column, list_columns, numbers, recognise, refuse_cells, require_column
+from undermap.tables.columns import find_column, list_columns, numbers, recognise, refuse_cells, require_column, words
 from undermap.tables.files import open_table
 from undermap.tables.measurements import (
+    NOT_MEASURED,
+    chosen_target,
+    converted,
+    target_role,
+    values_of,
+    with_target,
+    within,
+)
+from undermap.tables.roles import between, candidates
+from undermap.tables.samples import Samples
+from undermap.tables.units import (
+    CONTENTS,
     PER_CENT,
     PER_MILLE,
     PERCENT,
@@ -18,22 +31,29 @@ from undermap.tables.measurements import (
     STOCKS,
     Unit,
     Units,
-    converted,
     row_units,
     stated_unit,
     states_units,
-    target_column,
-    values_of,
-    with_target,
-    within,
 )
-from undermap.tables.samples import Samples
 
-CARBON = Units((PERCENT, PER_MILLE, *STOCKS.units), "--units", "(s?oc|carbon)?units?")
+CARBON = Units((*CONTENTS.units, *STOCKS.units), "--units", "(s?oc|carbon)?units?")
 _DENSITY = Units((Unit("g/cm³", "g(cm3|cc)|(t|mg)m3|kg(dm3|l)"), Unit("kg/m³", "kgm3", 0.001)))
 _SHARE = Units((Unit("fraction", "frac(tion)?|proportion"), Unit("%", PERCENT.spellings, 0.01)))
-_CARBON = "soc|oc|toc|corg|orgc|(soil)?organiccarbon"
-_NAMES = (f"({_CARBON})(percent|pct|gkg1?)?", f"({_CARBON}|carbon|c)(stock)?(tc?ha|mgc?ha|kgc?m2)|({_CARBON})stock")
+_CARBON = "soc|oc|toc|corg|orgc|orcdrc|(soil|total)?org(anic)?carb(on)?|organicc"
+_MATTER = (
+    "s?om|mos?|loi|humus(gehalt)?|(soil)?org(anic)? ?mat(ter)?|loss ?on ?ignition|ignition ?loss|gluhverlust|"
+    "organische ?(substanz|stof)|materia ?organica|matieres? ?organiques?"
+)
+_CONTENT = "(content)?(percent|pct|[dm]?gkg1?|ppm|g100g)?"
+_OF_CARBON = target_role(
+    CARBON,
+    f"({_CARBON}){_CONTENT}",
+    rf"({_CARBON}|carbon|c)(stock)?(tc?ha|mgc?ha|kgc?m2)|({_CARBON})stock\d*",
+    word=_CARBON,
+    unless=f"{NOT_MEASURED}|stocks?|density|depth|change|delta|d13c|pom|maom|particulate|dissolved|cn|tn|om",
+    holds=between(0, np.inf),
+)
+_OF_MATTER = replace(_OF_CARBON, names=(rf"({_MATTER})\d*{_CONTENT}",), word="s?om|loi|humus", unless=NOT_MEASURED)
 _DENSITIES = r"(bd|bulkdens(ity)?|bdod|bdfe|bdfine|dbod|lagerungsdichte)(\d+)?(gcm3|gcc|kgm3|mgm3|tm3|kgdm3)?"
 _STONES = (
     "(stones?|stoniness|stonecontent|gravel|cf|cfvo|coarse|(coarse|rock)frag(ment)?s?)(vol)?(percent|pct|frac(tion)?)?"
@@ -44,23 +64,46 @@ _POSSIBLE_DENSITY = (0.01, 2.9)  # g/cm³
 
 
 def read_carbon(samples: Samples, target: str | None, options: TableOptions) -> Samples:
-    """Contents stay in the table's own units. Stocks are in t C/ha."""
-    column = target_column(samples, target, *_NAMES, alias="soc")
-    samples = with_target(samples, column, options)
+    """Contents stay in % or g/kg, and others are given in g/kg. Stocks are in t C/ha."""
+    roles = (_OF_MATTER, _OF_CARBON) if options.carbon_fraction else (_OF_CARBON, _OF_MATTER)
+    role = next((role for role in roles if any(each.suitable for each in candidates(samples, role))), _OF_CARBON)
+    samples, column = chosen_target(samples, target, role, "soc")
+    samples, fraction = _carbon_fraction(samples, column, options.carbon_fraction)
     names = samples.table.columns
     lucas = recognise([column], "oc") and recognise(names, "pointid") and recognise(names, "(th|gps)lat|nuts0")
-    units = row_units(samples, column, CARBON, options.units, "g/kg" if lucas else None)
-    used = [unit.name for unit in CARBON.units if unit.name in units.names]
-    contents = [name for name in used if name in PER_CENT]
-    if not used:
+    fallback = "g/kg" if lucas or recognise([column], "orcdrc") else None  # ISRIC's code includes its units.
+    samples = with_target(samples, column, options, CARBON, fallback)
+    units = row_units(samples, column, CARBON, options.units, fallback)
+    error = None if samples.error is None else samples.error * fraction
+    samples = replace(samples, target=values_of(samples) * fraction, error=error)
+    contents = [name for name in units.used if name in PER_CENT]
+    if not len(samples):
         return samples
     if not contents:
         return within(converted(samples, units, STOCK_UNITS), 0, _MOST_STOCK)
-    if len(contents) < len(used):
-        raise InputError(f"{samples.name} mixes {' and '.join(used)} in {column!r}. Choose one kind with --where.")
-    factor = PER_CENT[contents[0]]
-    samples = converted(samples, replace(units, factor=units.factor / factor), contents[0])
-    return within(samples, 0, _MOST_PERCENT / factor, tolerated=0.05)
+    if len(contents) < len(units.used):
+        mixed = " and ".join(units.used)
+        raise InputError(f"{samples.name} mixes {mixed} in {column!r}. Choose one kind with --where.")
+    unit = PERCENT if "%" in contents else PER_MILLE
+    most = min(_MOST_PERCENT, 100 * fraction) / unit.factor
+    return within(converted(samples, units, unit.name, unit), 0, most, tolerated=0.05)
+
+
+def _carbon_fraction(samples: Samples, column: str, given: float | None) -> tuple[Samples, float]:
+    """The share of the column's values that is carbon. What its name says first decides: OC_from_LOI is carbon."""
+    name = " ".join(words(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", column).replace("(", " of ")))
+    said = re.search(rf"\b((?P<carbon>(({_MATTER}) )?({_CARBON}|carbon|c))|{_MATTER})\d*{_CONTENT}\b", name)
+    if said and said["carbon"]:
+        note = f"By its name {column} is carbon already, so --carbon-fraction was not applied to it."
+        return samples.noting(note) if given else samples, 1.0
+    if given:
+        return samples.noting(f"{column} is organic matter, and was multiplied by {given:g} to give carbon."), given
+    if said:
+        raise InputError(
+            f"By its name, {column!r} in {samples.name} is organic matter, of which only about half is carbon. Add "
+            "--carbon-fraction to convert it (0.58 is customary), or drop --property soc to map it as it is."
+        )
+    return samples, 1.0
 
 
 def as_stock_per_centimetre(samples: Samples, options: TableOptions) -> Samples:

@@ -9,37 +9,43 @@ from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import missing_codes
-from undermap.tables.columns import labels, numbers, read_cells, recognise
+from undermap.tables.columns import find_column, labels, numbers, read_cells, recognise
 from undermap.tables.measurements import (
-    Unit,
-    Units,
+    NOT_MEASURED,
+    chosen_target,
     converted,
-    row_units,
-    target_column,
+    target_role,
     values_of,
     with_depth,
     with_target,
     within,
 )
+from undermap.tables.roles import Role, between, column_for
 from undermap.tables.samples import Samples
+from undermap.tables.units import TEMPERATURE, row_units
 
-TEMPERATURE = Units(
-    (
-        Unit("C", "(o|deg|degrees?)?(c|celsius|centigrade)"),
-        Unit("F", "(o|deg|degrees?)?(f|fahrenheit)", 5 / 9, 32.0),
-        Unit("K", "k|kelvin", 1.0, 273.15),
-    ),
-    "--units",
-    "(temp|temperature|bht)?(units?|uom)",
-)
 _DEEPEST_METRES = 6000.0
 _HARRISON, _HARRISON_PEAK_METRES = (-2.3449e-6, 0.018268, -16.512), 3860.0
 _DEGREES = "((deg)?[cf])?"
 _MEASURED, _CORRECTED = f"measuredtemperature{_DEGREES}", f"(bht)?correctedtemperature{_DEGREES}"
-_NAMES = (_MEASURED, _CORRECTED, f"temperature{_DEGREES}", f"temp{_DEGREES}", "bht(deg)?c", f"bht{_DEGREES}")
+_READING = target_role(
+    TEMPERATURE,
+    *(_MEASURED, _CORRECTED, f"temperature{_DEGREES}", f"temp{_DEGREES}", "bht(deg)?c", f"bht{_DEGREES}"),
+    f"(bottomhole|borehole|formation|equilibrium)temp(erature)?{_DEGREES}",
+    word="bht",
+    unless=f"{NOT_MEASURED}|depth|grad.*|correction|time|hours|tsc|m|ft",
+    holds=between(-np.inf, np.inf),
+)
 _SAYS_RAW = ".*(uncorr|raw).*"
 _SAYS_CORRECTED = ".*(corrected|equilibrium).*|(bht|temp|temperature|t)corr[cf]?|corr(bht|temp).*"
-_DEPTHS = ("(depthofmeasurement|measurementdepth)(m|ft)?", "depth(m|ft|km)?")
+_DEPTHS = ("depthofmeasurement|measurementdepth", "(reading|bht|temp|temperature)depth", "depth")
+_DEPTH = Role(
+    "depth",
+    "--depth",
+    # A table that has its depths in both is read in metres.
+    tuple(f"({name}){unit}" for name in _DEPTHS for unit in ("(m|metres|meters)", "(ft|feet|km)?")),
+    holds=between(-np.inf, np.inf),
+)
 _REMARKS = ".*(quality|status|condition|flag|procedure|notes?|remarks?|comments?)|(measurement|log|correction)type"
 _DISTURBED = r"(?<!not )(?<!non-)\b(?:disturbed|during (?:drilling|circulation)|while (?:drilling|circulating))"
 _AT_EQUILIBRIUM = r"(?<!not )(?<!non-)(?<!not at )(?<!not in )\bequilibri"
@@ -48,8 +54,16 @@ _POSSIBLE = (-60.0, 600.0)  # °C
 
 
 def read_temperatures(samples: Samples, target: str | None, options: TableOptions) -> Samples:
-    column = target_column(samples, target, *_NAMES, alias="temperature")
-    measured, corrected = (recognise(samples.table.columns, pattern) for pattern in (_MEASURED, _CORRECTED))
+    names = samples.table.columns
+    is_open = target is None or (str(target).lower() == "temperature" and not find_column(samples.table, target))
+    if is_open and recognise(names, "q") and recognise(names, "quncertainty|qunc|tgradmean"):
+        raise InputError(
+            f"{samples.name} holds heat flow, not temperatures. To map it, use --target q without --property."
+        )
+    measured, corrected = (recognise(names, pattern) for pattern in (_MEASURED, _CORRECTED))
+    # Each of that pair fills the other's gaps, so neither is too empty.
+    asked = measured if is_open and measured and corrected else target
+    samples, column = chosen_target(samples, asked, _READING, "temperature")
     if column == corrected and measured and options.correction == "harrison":
         column = measured
     harrison = _needs_harrison(samples, column, options.correction, is_raw=column == measured)
@@ -83,11 +97,8 @@ def harrison_correction(depth: Floats) -> Floats:
 
 
 def _with_well_depth(samples: Samples, options: TableOptions) -> Samples:
-    column = options.depth or recognise(samples.table.columns, *_DEPTHS)
-    if column is None:
-        return samples
-    samples = with_depth(samples, column, options.depth_units, assume_metres=False)
-    return samples if options.depth else samples.noting(f"Depths were taken from the column {column}.")
+    samples, column = column_for(samples, _DEPTH, options.depth)
+    return samples if column is None else with_depth(samples, column, options.depth_units, assume_metres=False)
 
 
 def _needs_harrison(samples: Samples, column: str, correction: str | None, is_raw: bool) -> bool:
@@ -106,7 +117,7 @@ def _needs_harrison(samples: Samples, column: str, correction: str | None, is_ra
 
 
 def _celsius(samples: Samples, column: str, options: TableOptions) -> Samples:
-    samples = with_target(samples, column, options)
+    samples = with_target(samples, column, options, TEMPERATURE)
     return converted(samples, row_units(samples, column, TEMPERATURE, options.units, None), "°C")
 
 
@@ -127,7 +138,8 @@ def _interleaved(samples: Samples, parts: list[Samples]) -> Samples:
         read = replace(read, error=error[samples.rows])
     dropped = {row: reason for part in parts for row, reason in part.dropped.items() if reason}
     notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
-    return replace(read.without(np.isnan(values_of(read)), ""), dropped=dropped, notes=notes)
+    understood = {role: text for part in parts for role, text in part.understood.items()}
+    return replace(read.without(np.isnan(values_of(read)), ""), dropped=dropped, notes=notes, understood=understood)
 
 
 def _remarked(samples: Samples, pattern: str) -> Flags:
