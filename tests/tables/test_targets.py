@@ -102,3 +102,8 @@ def test_two_targets_in_one_table_stop_the_run(read):
         read(table(clay=[20], sand=[40]), "clay,sand")
     assert list(read([table(clay=[20]), table(Ton=[30])], "clay,CLAY,Ton").target) == [20, 30]
     assert list(read(table(**{"clay, total": [20], "clay": [5], "total": [9]}), "clay, total").target) == [20]
+
+
+def test_a_filter_that_leaves_no_row_is_blamed_and_not_the_target(read):
+    with pytest.raises(InputError, match="matches --where"):
+        read(table(vs30_final=[300]), needs_target=True, property="vs30", where="lon > 90")

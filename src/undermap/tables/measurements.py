@@ -56,6 +56,8 @@ def chosen_target(samples: Samples, target: str | None, role: Role, alias: str |
     """
     if target is not None and (str(target).lower() != alias or target in samples.table.columns):
         return samples, _asked_for(samples, str(target))
+    if not len(samples) and len(samples.table):  # The caller says why no row is left.
+        return samples, chosen_target(replace(samples, rows=np.arange(len(samples.table))), target, role, alias)[1]
     if target is not None:
         role = replace(role, names=(str(alias), *role.names))
     samples, column = column_for(samples, role)

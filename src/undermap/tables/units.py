@@ -134,7 +134,8 @@ class RowUnits:
     @classmethod
     def of(cls, units: Sequence[Unit | None], index: Ints) -> RowUnits:
         known = [unit or Unit("", "", np.nan) for unit in units]
-        names, factor, zero = (np.array([getattr(u, f) for u in known])[index] for f in ("name", "factor", "zero"))
+        parts = (np.array([getattr(unit, part) for unit in known]) for part in ("name", "factor", "zero"))
+        names, factor, zero = (np.broadcast_to(part, len(index)) if len(part) == 1 else part[index] for part in parts)
         return cls(names, factor, zero, sorted({unit.name for unit in units if unit}))
 
     def convert(self, values: Floats) -> Floats:

@@ -98,7 +98,9 @@ def harrison_correction(depth: Floats) -> Floats:
 
 def _with_well_depth(samples: Samples, options: TableOptions) -> Samples:
     samples, column = column_for(samples, _DEPTH, options.depth)
-    return samples if column is None else with_depth(samples, column, options.depth_units, assume_metres=False)
+    if column is None:
+        return samples.noting("No depths were recognised, so all readings count as one depth. Name them with --depth.")
+    return with_depth(samples, column, options.depth_units, assume_metres=False)
 
 
 def _needs_harrison(samples: Samples, column: str, correction: str | None, is_raw: bool) -> bool:
