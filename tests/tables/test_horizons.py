@@ -61,8 +61,6 @@ def test_a_join_of_many_horizons_needs_an_interval_or_a_depth(read, horizons):
         read(SITES, "soc_percent", join=horizons)
     assert list(read(SITES, "soc_percent", join=horizons, depth="top_cm").group[:3]) == ["A", "A", "B"]
     assert list(read(SITES, "soc_percent", join=horizons, where="top_cm == 0").target) == [4, 3, 3, 3, 2]
-    with pytest.raises(InputError, match="earlier site"):
-        read(SITES + "A,7,57\n", "soc_percent", join=horizons)
 
 
 @given(st.lists(st.tuples(st.integers(1, 30), st.integers(0, 50)), min_size=1, max_size=6), st.integers(0, 20))

@@ -6,28 +6,40 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Floats
+from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
-from undermap.options import TableOptions, as_list
-from undermap.tables.cells import BLANK
-from undermap.tables.columns import find_column, labels, list_columns, numbers, recognise, refuse_cells, require_column
-from undermap.tables.measurements import LENGTH, STOCK_UNITS, stated_unit, values_of
+from undermap.options import TableOptions
+from undermap.tables.columns import labels
+from undermap.tables.depths import RANGE, Depths, bedrock_depths, depth_columns, read_depths
+from undermap.tables.measurements import STOCK_UNITS, values_of
+from undermap.tables.roles import Role, candidates
 from undermap.tables.samples import Samples
 
-_AROUND = "(horizon|hzn?|hor|layer|sample|depth|dep|tiefe|limit|boundary){0,2}"
-_TOP = f"{_AROUND}(top|upper|from|von|oben){_AROUND}(cm|mm|m|inches)?|(mindepth|depthmin)(cm|m)?|hzdeptr?"
-_BOTTOM = f"{_AROUND}(bottom|bot|base|lower|to|bis|unten){_AROUND}(cm|mm|m|inches)?|(maxdepth|depthmax)(cm|m)?|hzdepbr?"
-_RANGES = ".*(depth|tiefe|profondeur|profundidad|interval).*", "(layer|horizon)(cm)?"
-_RANGE = r"^(-?\d+(?:[.,]\d+)?) ?(?:cm|m)? ?(?:[-–—_/]|to|bis|a|à) ?(\d+(?:[.,]\d+)?) ?([a-z]*)$"
-_PROFILES = "(profile|pedon|core|pit)(id|key|no|code|name)?", "(site|point|plot|location)(id|key|no|code|name)?"
-_TOUCHING = 1.0  # cm: horizons written as 0-10 and 11-20 leave no gap
+ALL_STONES = "the horizon is all stones"  # the reason for which a preset drops one that holds none of a stock
+
+_LABEL = "(id|key|no|code|name)?"
+_PEDON = Role("profile", None, (f"(u|user)?(prof(ile)?|pedon){_LABEL}",))
+_PROFILE = replace(
+    _PEDON, names=(*_PEDON.names, f"(core|pit){_LABEL}", f"(site|point|plot|location){_LABEL}|sourceid|rcasiteid")
+)
+_BEDROCK = re.compile(r"(?i)(hard |solid )?bed ?rock")
+_ROCK = re.compile(r"(\d|I{1,3})? ?R[a-z]?\d?|(?i:r|r[ -](layer|horizon)|(r[ /(-]+)?((bed ?)?rock|fels|roca|roche)\)?)")
+_DESIGNATION = Role(
+    "horizon",
+    None,
+    (
+        "(soil|master|genetic)?(horizon[te]?|hzn?|hor|layer)(name|code|type|symbol|master|des(i?gn?|ignation))?"
+        "|(model)?des(i?gn?|ignation)|hzdusd|hzdtxt",
+    ),
+)
+_REMARK = Role("remark", None, ("material|texture|description|remarks?|notes?|comments?",))
 
 
 def parse_interval(interval: object) -> tuple[float, float]:
     text = "-".join(map(str, interval)) if isinstance(interval, tuple | list) else str(interval)
-    match = re.match(_RANGE, text.strip().lower())
-    if match and match[3] in ("", "cm"):
-        top, bottom = (float(part.replace(",", ".")) for part in match.groups()[:2])
+    match = RANGE.fullmatch(text.strip().lower())
+    if match and {match[2], match[4]} <= {None, "cm"}:
+        top, bottom = (float(match[end].replace(",", ".")) for end in (1, 3))
         if 0 <= top < bottom:
             return top, bottom
     raise InputError(f"--interval takes a top and a bottom in cm, such as 0-30, not {interval!r}.")
@@ -37,58 +49,112 @@ def interval_label(interval: object) -> str | None:
     return None if interval is None else "{:g}-{:g}".format(*parse_interval(interval))
 
 
-def profile_numbers(samples: Samples, site_column: str | None) -> pd.Series:
-    """The profile of each kept row, by position in the table: rows of one place, year and site name."""
+def over_interval(every: Samples, measured: Samples, site_column: str | None, options: TableOptions) -> Samples:
+    """One sample a profile, standing at the row of its first horizon within the interval.
+
+    ``measured`` is what a preset kept of ``every`` horizon. A profile that does not cover the interval is dropped
+    once, at the horizon that is to blame if there is one; the other rows of any profile are neither kept nor dropped.
+    """
+    low, high = parse_interval(options.interval)
+    has_value = np.isin(every.rows, measured.rows)
+    depths = read_depths(every, depth_columns(every, options.depth), options.depth_units, has_value)
+    rows = pd.DataFrame(
+        {"profile": _profiles(every, site_column), "row": every.rows, "top": depths.top, "bottom": depths.bottom}
+    )
+    is_stock = measured.units == STOCK_UNITS
+    layers = rows[has_value].assign(value=values_of(measured), error=0.0 if measured.error is None else measured.error)
+    layers = layers[layers["bottom"] > layers["top"]]
+    if is_stock and not options.stock:  # One that was worked out from contents is already that of one centimetre.
+        layers[["value", "error"]] = layers[["value", "error"]].div(layers["bottom"] - layers["top"], axis=0)
+    reasons = pd.Series(measured.dropped, dtype=object).reindex(every.rows[~has_value])
+    samples = measured.read_as(horizons=depths.told)
+    if is_stock:
+        rock = _rock(every, rows, layers, reasons, depths)
+        layers, reasons = pd.concat([layers, rock]), reasons.drop(rock["row"], errors="ignore")
+        if count := rock.loc[(rock["top"] < high) & (rock["bottom"] > low), "profile"].nunique():
+            samples = samples.noting(f"{count:,} profile(s) reach rock within the interval, and it holds no stock.")
+    totals = _totals(layers, low, high, depths.step)
+    usable = totals[totals["fault"] == ""].set_index("row").sort_index()
+
+    dropped = every.dropped | _listed(rows, totals["fault"], reasons, depths.faults, measured, low, high)
+    divisor = 1.0 if is_stock else high - low
+    how = "summed" if is_stock else "averaged by thickness"
+    profiles = rows["profile"].nunique()
+    kept = every.without(~np.isin(every.rows, usable.index), "")
+    return replace(
+        samples,
+        **{name: getattr(kept, name) for name in ("rows", "lon", "lat", "year", "embeddings")},
+        target=usable["value"].to_numpy() / divisor,
+        error=None if samples.error is None else np.sqrt(usable["variance"].to_numpy()) / divisor,
+        dropped={row: reason for row, reason in dropped.items() if row not in usable.index},
+        bounds=(samples.bounds[0], np.inf) if is_stock else samples.bounds,
+    ).noting(f"Horizons were {how} over {low:g}-{high:g} cm, for {len(usable):,} of {profiles:,} profiles.")
+
+
+def _listed(
+    rows: pd.DataFrame,
+    faults: pd.Series,
+    reasons: pd.Series,
+    slips: pd.Series,
+    measured: Samples,
+    low: float,
+    high: float,
+) -> dict[int, str]:
+    """From the profiles' ``faults``, a preset's ``reasons`` for dropping horizons, and ``slips`` in their depths."""
+    slips = slips[slips.index.isin(measured.rows)]
+    causes = pd.concat([reasons[reasons != f"no value of {measured.target_name}"], slips])  # A blank is a plain gap.
+    blamed = rows.loc[causes.index].sort_index()
+    ends = blamed[["top", "bottom"]]
+    blamed = blamed[~((ends.max(axis=1, skipna=False) <= low) | (ends.min(axis=1) >= high))].drop_duplicates("profile")
+
+    first = rows["profile"].drop_duplicates()
+    first = first[~first.isin(blamed["profile"])]
+    unmeasured = reasons.reindex(first.index[~first.isin(rows.loc[measured.rows, "profile"])])
+    listed = first.map(faults).astype(object).fillna(unmeasured)
+    listed = listed.fillna(f"the profile has no complete horizon within {low:g}-{high:g} cm")
+    return listed[listed != ""].to_dict() | causes.loc[blamed.index].to_dict() | slips.to_dict()
+
+
+def profile_columns(samples: Samples, site_column: str | None) -> list[str]:
+    """Those that tell the profiles at one place apart. A joined site may have several."""
+    found = [each.column for each in candidates(samples, _PEDON if site_column else _PROFILE) if each.suitable]
+    return list(dict.fromkeys(([site_column] if site_column else []) + found[:1]))
+
+
+def _profiles(samples: Samples, site_column: str | None) -> pd.Series:
+    """The profile of each kept row, by position in the table: rows of one place, year and name."""
     parts = [samples.lon, samples.lat] + ([] if samples.year is None else [samples.year])
-    if column := site_column or recognise(samples.table.columns, *_PROFILES):
-        names = labels(samples, column)
-        if site_column or len(set(names)) < len(names):
+    for column in profile_columns(samples, site_column):
+        names, distinct = pd.factorize(labels(samples, column))
+        if column == site_column or len(distinct) < len(names):
             parts.append(names)
     keys = pd.DataFrame(dict(enumerate(parts)), index=samples.rows)
     return keys.groupby(list(keys.columns), sort=False).ngroup()
 
 
-def over_interval(samples: Samples, profiles: pd.Series, options: TableOptions) -> Samples:
-    """One sample a profile, standing at the row of its first horizon within the interval.
-
-    ``profiles`` dates from before horizons without a value were dropped. A profile that does not cover the interval
-    is dropped once; the other rows of any profile are neither kept nor dropped.
-    """
-    low, high = parse_interval(options.interval)
-    samples, top, bottom = _depths(samples, options)
-    is_stock = samples.units == STOCK_UNITS
-    # A stock that was worked out from contents is already that of one centimetre.
-    per_centimetre = 1 / (bottom - top) if is_stock and not options.stock else 1.0
-    error = 0.0 if samples.error is None else samples.error * per_centimetre
-    horizons = pd.DataFrame(
-        {"profile": profiles[samples.rows].to_numpy(), "row": samples.rows, "top": top, "bottom": bottom}
-        | {"value": values_of(samples) * per_centimetre, "error": error}
-    )
-    totals = _totals(horizons.dropna(), low, high)
-    usable = totals[totals["fault"] == ""].set_index("row").sort_index()
-
-    first_rows = profiles.drop_duplicates()
-    unmeasured = ~first_rows.isin(horizons["profile"])
-    faults = (
-        first_rows.map(totals["fault"])
-        .astype(object)
-        .fillna(f"the profile has no complete horizon within {low:g}-{high:g} cm")
-    )
-    dropped = {row: reason for row, reason in samples.dropped.items() if row not in profiles.index}
-    dropped |= faults[faults != ""].to_dict() | {row: samples.dropped[row] for row in first_rows.index[unmeasured]}
-
-    divisor = 1.0 if is_stock else high - low
-    how = "summed" if is_stock else "averaged by thickness"
-    return replace(
-        samples.without(~np.isin(samples.rows, usable.index), ""),
-        target=usable["value"].to_numpy() / divisor,
-        error=None if samples.error is None else np.sqrt(usable["variance"].to_numpy()) / divisor,
-        dropped=dropped,
-        bounds=(samples.bounds[0], np.inf) if is_stock else samples.bounds,
-    ).noting(f"Horizons were {how} over {low:g}-{high:g} cm, for {len(usable):,} of {len(first_rows):,} profiles.")
+def _rock(every: Samples, rows: pd.DataFrame, layers: pd.DataFrame, reasons: pd.Series, depths: Depths) -> pd.DataFrame:
+    """Layers that hold nothing: rock without a measurement, and all that lies beneath a profile that ends in rock."""
+    value = layers["value"].reindex(rows.index)
+    is_rock = (_says(every, _DESIGNATION, _ROCK) | _says(every, _REMARK, _BEDROCK)) & ~(value > 0)
+    empty = (is_rock | rows.index.isin(reasons.index[reasons == ALL_STONES])) & value.isna()
+    start = rows[["top", "bottom"]].max(axis=1)
+    deepest = start.groupby(rows["profile"]).transform("max")
+    beneath = start.where(is_rock & (start == deepest))
+    if stated := bedrock_depths(every, depths.units):
+        beneath = beneath.fillna(stated[1].where((stated[1] >= deepest) & (start == deepest)))
+    bedrock = rows.assign(top=beneath, bottom=np.inf).dropna().drop_duplicates("profile")
+    return pd.concat([rows[empty & (rows["bottom"] > rows["top"])], bedrock]).assign(value=0.0, error=0.0)
 
 
-def _totals(horizons: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
+def _says(samples: Samples, role: Role, pattern: re.Pattern[str]) -> Flags:
+    found = np.zeros(len(samples), bool)
+    for each in candidates(samples, role):
+        index, texts = pd.factorize(labels(samples, each.column))
+        found |= np.array([bool(pattern.fullmatch(text)) for text in texts], bool)[index]
+    return found
+
+
+def _totals(horizons: pd.DataFrame, low: float, high: float, step: float) -> pd.DataFrame:
     """Each profile's integral over the interval, its variance, and why it cannot be used, if so."""
     inside = horizons[(horizons["bottom"] > low) & (horizons["top"] < high)]
     layers = inside.groupby(["profile", "top", "bottom"], as_index=False).agg(  # Replicates are averaged.
@@ -96,7 +162,7 @@ def _totals(horizons: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
     )
     above = layers.groupby("profile")["bottom"].shift()
     gap = (layers["top"] - above).round(6)
-    top = layers["top"].mask(gap.between(0, _TOUCHING), above).clip(lower=low)
+    top = layers["top"].mask(gap.between(0, step), above).clip(lower=low)
     thickness = layers["bottom"].clip(upper=high) - top
     layers = layers.assign(
         value=layers["value"] * thickness, variance=(layers["error"] * thickness) ** 2, thickness=thickness
@@ -110,48 +176,3 @@ def _totals(horizons: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
         f"the profile has a gap within {interval}": totals["thickness"] < high - low - 1e-6,
     }
     return totals.assign(fault=np.select(list(faults.values()), list(faults), ""))
-
-
-def _depths(samples: Samples, options: TableOptions) -> tuple[Samples, Floats, Floats]:
-    """Each horizon's top and bottom in cm."""
-    columns = _depth_columns(samples, options.depth)
-    if len(columns) == 2:
-        top, bottom = (numbers(samples, column) for column in columns)
-        units = [stated_unit(samples, column, LENGTH, options.depth_units) for column in columns]
-    else:
-        text = pd.Series(labels(samples, columns[0]), dtype=object).str.lower()
-        parts = text.str.extract(_RANGE)
-        unreadable = parts[0].isna() & ~text.str.fullmatch(BLANK.pattern)
-        remedy = "Write it so, in a column formatted as text, or a spreadsheet may turn it into a date"
-        refuse_cells(samples, columns[0], unreadable.to_numpy(bool), f"is not a range such as 0-20. {remedy}")
-        top, bottom = (parts[end].str.replace(",", ".").to_numpy(float) for end in (0, 1))
-        written = sorted(set(parts[2].dropna()) - {""})
-        if len(written) > 1:
-            raise InputError(f"{samples.name}, column {columns[0]!r} mixes {' and '.join(written)}. Use one unit.")
-        units = [
-            stated_unit(samples.without(samples.rows >= 0, ""), columns[0], LENGTH, *written or [options.depth_units])
-        ]
-    unit = units[0] or units[-1]
-    if unit is None:
-        if 0 < np.nan_to_num(bottom).max(initial=0) <= 3:
-            raise InputError(f"{samples.name}, column {columns[-1]!r} may be in m or in cm. Add --depth-units.")
-        samples = samples.noting(f"{columns[-1]} states no units and was read in cm. Use --depth-units if it is not.")
-    refuse_cells(samples, columns[-1], bottom < top, "lies above the horizon's top. Correct it")
-    top_factor, bottom_factor = (100 * (own or unit).factor if unit else 1.0 for own in (units[0], units[-1]))
-    return samples, np.round(top * top_factor, 6), np.round(np.where(bottom == top, np.nan, bottom) * bottom_factor, 6)
-
-
-def _depth_columns(samples: Samples, given: str | None) -> list[str]:
-    if given is not None:
-        names = [given] if find_column(samples.table, given) else as_list(given)[:2]
-        return [require_column(samples, name, "--depth") for name in names]
-    top, bottom = (recognise(samples.table.columns, pattern) for pattern in (_TOP, _BOTTOM))
-    if top and bottom:
-        return [top, bottom]
-    for column in samples.table.columns:
-        if recognise([column], *_RANGES) and samples.table[column].astype("string").str.match(_RANGE, case=False).any():
-            return [column]
-    raise InputError(
-        f"--interval needs each horizon's depths, and none were recognised in {samples.name}. Name them with "
-        f"--depth TOP,BOTTOM, or --depth COL for text such as 0-20. Its columns are: {list_columns(samples.table)}."
-    )

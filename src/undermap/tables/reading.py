@@ -10,19 +10,32 @@ from undermap.core.arrays import Array
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.options import TableOptions, parse_bounds
-from undermap.tables.columns import find_column, labels, recognise, require_column
-from undermap.tables.combining import combined, joined
+from undermap.tables.columns import find_column, labels, require_column
+from undermap.tables.combining import combined
+from undermap.tables.depths import with_own_depths
 from undermap.tables.embeddings import with_embeddings
 from undermap.tables.files import open_table
 from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
-from undermap.tables.horizons import over_interval, profile_numbers
-from undermap.tables.measurements import with_depth, within
+from undermap.tables.horizons import over_interval
+from undermap.tables.joining import joined
+from undermap.tables.measurements import within
+from undermap.tables.pooling import at_one_depth
 from undermap.tables.positions import locate
+from undermap.tables.roles import Role, candidates
 from undermap.tables.samples import Samples
 from undermap.tables.years import with_years
 
-_WELLS = ("headeruri", "api(no|num|number|wellno|1[024])?|uwi", "(well|borehole|hole)(id|no|number|name)?")
-_WELLS_OR_SITES = (*_WELLS, "(profile|pedon|site)(id|key)?", "id")
+_WELL = Role(
+    "group",
+    "--group",
+    (
+        "headeruri",
+        "api(no|num|number|wellno|1[024])?|uwi",
+        "(well|borehole|hole)(id|no|number|name)?",
+        "(prof(ile)?|u?pedon|site)(id|key)?|sourceid",
+        "id",
+    ),
+)
 _WELL_REACH = 5000.0  # metres between the readings of one well, however deviated
 _MOST_STRAYS = 10  # An identifier shared by more distant rows than this is a placeholder, such as 0.
 
@@ -32,6 +45,7 @@ class Layouts(Protocol):
 
     dated: bool  # whether the date of a measurement chooses the annual layer
     reads_depth: bool  # whether ``read`` finds the depths itself, and their units may not be assumed
+    has_horizons: bool  # whether a site's rows may be its layers
 
     def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
         """``samples`` with their target and its units."""
@@ -99,18 +113,14 @@ def _read(samples: Samples, target: str | None, options: TableOptions, preset: L
     samples = with_years(with_embeddings(samples), options.year, preset.dated)
 
     if measured and options.interval is not None:
-        profiles = profile_numbers(samples, site_column)
-        samples = over_interval(preset.read(samples, target, options), profiles, options)
+        samples = over_interval(samples, preset.read(samples, target, options), site_column, options)
     else:
         if options.depth and not (measured and preset.reads_depth):
-            samples = with_depth(samples, options.depth, options.depth_units, assume_metres=not preset.reads_depth)
+            samples = with_own_depths(samples, options, assume_metres=not preset.reads_depth)
         if measured:
             samples = preset.read(samples, target, options)
-        if measured and site_column and samples.depth is None and len(set(labels(samples, site_column))) < len(samples):
-            raise InputError(
-                f"Sites in {samples.name} have several horizons. Add --interval, such as --interval 0-30, to weight "
-                "them by thickness, or --depth to model each at its own depth."
-            )
+        if measured and samples.depth is None and (preset.has_horizons or site_column):
+            samples = at_one_depth(samples, site_column, options)
     if options.dataset and find_column(samples.table, options.dataset):
         samples = replace(samples, dataset=labels(samples, options.dataset))
     return _with_groups(samples, options) if measured or options.group else samples
@@ -118,7 +128,8 @@ def _read(samples: Samples, target: str | None, options: TableOptions, preset: L
 
 def _with_groups(samples: Samples, options: TableOptions) -> Samples:
     if options.group:
-        return replace(samples, group=labels(samples, require_column(samples, options.group, "--group")))
+        column = require_column(samples, options.group, "--group")
+        return replace(samples, group=labels(samples, column)).read_as(group=column)
     if samples.depth is not None and (found := _well_identifiers(samples)):
         return replace(samples, group=found[1]).noting(f"Rows with the same {found[0]} are held out together.")
     return samples
@@ -127,7 +138,7 @@ def _with_groups(samples: Samples, options: TableOptions) -> Samples:
 def _well_identifiers(samples: Samples) -> tuple[str, Array] | None:
     """A column that tells wells apart. One that a spreadsheet has rounded to 3.1E+13 no longer does."""
     places = pd.DataFrame(samples.xyz)
-    for column in filter(None, (recognise(samples.table.columns, pattern) for pattern in _WELLS_OR_SITES)):
+    for column in (each.column for each in candidates(samples, _WELL)):
         wells = labels(samples, column)
         repeats = pd.Series(wells).duplicated().to_numpy() & (wells != "")
         apart = np.linalg.norm(places - places.groupby(wells).transform("first"), axis=1)

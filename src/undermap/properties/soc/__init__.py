@@ -4,7 +4,8 @@ from undermap.core.errors import InputError
 from undermap.options import PredictOptions, TableOptions
 from undermap.properties.base import Property
 lazy from undermap.model.model import Model
-lazy from undermap.properties.soc.layouts import CARBON, as_stock_per_centimetre, read_carbon, units_to_assume
+lazy from undermap.properties.soc.layouts import CARBON, read_carbon, units_to_assume
+lazy from undermap.properties.soc.stocks import as_stock_per_centimetre
 lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
 
@@ -30,4 +31,4 @@ class SoilCarbon(Property):
 
     def read(self, samples: Samples, target: str | None, options: TableOptions) -> Samples:
         contents = read_carbon(samples, target, options)
-        return as_stock_per_centimetre(contents, options) if options.stock else contents
+        return as_stock_per_centimetre(samples, contents, options) if options.stock else contents
