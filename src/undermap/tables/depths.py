@@ -211,7 +211,7 @@ def _refuse_many(samples: Samples, column: str, unreadable: Flags, measured: Fla
 def _in_centimetres(samples: Samples, end: _End, given: str | None) -> tuple[Floats, list[str]]:
     """Each row's factor, and the units that were stated."""
     bare = replace(samples, table=samples.table.assign(**{end.column: np.nan}))
-    whole = stated_unit(bare, end.column, LENGTH, given)
+    whole = stated_unit(looked_at(bare), end.column, LENGTH, given)
     written = {} if end.written is None else {text: LENGTH.named(text) for text in end.written.unique() if text}
     for text, unit in written.items():
         if unit is None or whole not in (None, unit):
@@ -225,10 +225,12 @@ def _in_centimetres(samples: Samples, end: _End, given: str | None) -> tuple[Flo
         if len(factors) == 1:
             factors[""] = factors[next(iter(written))]
         return end.written.map(factors).to_numpy(float), [unit.name for unit in written.values() if unit]
-    if states_units(bare, end.column, LENGTH, given) or _IN_CM.fullmatch(key(end.column)):
+    if whole and LENGTH.in_header(end.column):
+        return np.full(len(samples), 100 * whole.factor), [whole.name]
+    if states_units(looked_at(bare), end.column, LENGTH, given):
         units = row_units(bare, end.column, LENGTH, given, "cm")
         return 100 * units.factor, [name for name in pd.unique(units.names).tolist() if name]
-    return np.ones(len(samples)), []
+    return np.ones(len(samples)), ["cm"] if _IN_CM.fullmatch(key(end.column)) else []
 
 
 def bedrock_depths(samples: Samples, units: str) -> tuple[str, pd.Series] | None:

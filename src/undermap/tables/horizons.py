@@ -9,7 +9,7 @@ import pandas as pd
 from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
-from undermap.tables.columns import labels
+from undermap.tables.cells import as_text
 from undermap.tables.depths import RANGE, Depths, bedrock_depths, depth_columns, read_depths
 from undermap.tables.measurements import STOCK_UNITS, values_of
 from undermap.tables.roles import Role, candidates
@@ -56,6 +56,8 @@ def over_interval(every: Samples, measured: Samples, site_column: str | None, op
     once, at the horizon that is to blame if there is one; the other rows of any profile are neither kept nor dropped.
     """
     low, high = parse_interval(options.interval)
+    if not len(every):
+        return measured
     has_value = np.isin(every.rows, measured.rows)
     depths = read_depths(every, depth_columns(every, options.depth), options.depth_units, has_value)
     rows = pd.DataFrame(
@@ -125,7 +127,7 @@ def _profiles(samples: Samples, site_column: str | None) -> pd.Series:
     """The profile of each kept row, by position in the table: rows of one place, year and name."""
     parts = [samples.lon, samples.lat] + ([] if samples.year is None else [samples.year])
     for column in profile_columns(samples, site_column):
-        names, distinct = pd.factorize(labels(samples, column))
+        names, distinct = as_text(samples.table[column].iloc[samples.rows]).factorize()
         if column == site_column or len(distinct) < len(names):
             parts.append(names)
     keys = pd.DataFrame(dict(enumerate(parts)), index=samples.rows)
@@ -149,7 +151,7 @@ def _rock(every: Samples, rows: pd.DataFrame, layers: pd.DataFrame, reasons: pd.
 def _says(samples: Samples, role: Role, pattern: re.Pattern[str]) -> Flags:
     found = np.zeros(len(samples), bool)
     for each in candidates(samples, role):
-        index, texts = pd.factorize(labels(samples, each.column))
+        index, texts = as_text(samples.table[each.column].iloc[samples.rows]).factorize()
         found |= np.array([bool(pattern.fullmatch(text)) for text in texts], bool)[index]
     return found
 

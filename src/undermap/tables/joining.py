@@ -33,7 +33,7 @@ def joined(sites: Samples, horizons: Samples, join_on: str | None) -> tuple[Samp
             f"No {horizon_column!r} in {horizons.name} (such as {horizon_keys[0]!r}) is a {site_column!r} in "
             f"{sites.name} (such as {site_keys[0]!r}). Name the shared column with --join-on."
         )
-    lone = np.setdiff1d(np.arange(len(site_keys)), site_of)
+    lone = np.flatnonzero(~np.isin(np.arange(len(site_keys)), site_of))
     site, horizon = np.append(site_of, lone), np.append(np.arange(len(site_of)), np.full(len(lone), -1))
     order = np.argsort(np.where(site < 0, len(site_keys), site), kind="stable")
     site, horizon = site[order], horizon[order]
@@ -44,14 +44,14 @@ def joined(sites: Samples, horizons: Samples, join_on: str | None) -> tuple[Samp
     shared = sites.table.rename(columns=clashes)
     lon, lat = np.full((2, len(site_keys) + 1), np.nan)
     lon[sites.rows], lat[sites.rows] = sites.lon, sites.lat
-    origins = [(horizons, h) if h >= 0 else (sites, s) for s, h in zip(site.tolist(), horizon.tolist(), strict=True)]
+    lines = np.where(horizon >= 0, np.array(horizons.line_numbers)[horizon], np.array(sites.line_numbers)[site])
     told = "".join(f", {name} {text}" for name, text in horizons.reading().file.items())
     merged = replace(
         sites,
         name=f"{sites.name} with {horizons.name}",
         table=pd.concat([_rows(shared, site), _rows(own, horizon)], axis=1),
-        line_numbers=[table.line_numbers[row] for table, row in origins],
-        file_names=[table.name for table, _ in origins],
+        line_numbers=lines.tolist(),
+        file_names=np.array([sites.name, horizons.name], object)[(horizon >= 0).astype(int)].tolist(),
         rows=np.arange(len(site)),
         lon=lon[site],
         lat=lat[site],
@@ -77,12 +77,12 @@ def _keys(samples: Samples, column: str) -> Array:
 
 def _listed_once(sites: Samples, keys: Array, column: str) -> tuple[Samples, Ints]:
     """``sites`` less repeats, and the row that stands for each key: its first with a position."""
+    if pd.Index(keys).is_unique:
+        return sites, np.flatnonzero(keys != "")
     order = np.concatenate([sites.rows, np.setdiff1d(np.arange(len(keys)), sites.rows)])
     standing = order[~pd.Series(keys[order]).duplicated().to_numpy() & (keys[order] != "")]
     own = keys[sites.rows]
     repeats, elsewhere = ~np.isin(sites.rows, standing) & (own != ""), _elsewhere(sites, own)
-    if not repeats.any():
-        return sites, standing
     if elsewhere.sum() > max(0.25 * len(sites), 5):
         row = int(elsewhere.argmax())
         raise InputError(

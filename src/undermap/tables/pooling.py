@@ -1,7 +1,5 @@
 """Rows at one site are replicates only if they are of one depth."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -11,7 +9,7 @@ from undermap.tables.cells import as_text
 from undermap.tables.columns import key, labels
 from undermap.tables.depths import columns_of_depth
 from undermap.tables.horizons import profile_columns
-from undermap.tables.roles import Role, candidates, looked_at
+from undermap.tables.roles import Role, candidates
 from undermap.tables.samples import Samples
 
 _FEW = 0.02  # of the rows: so few at a shared position are neighbours or slips, not the survey's design
@@ -34,17 +32,16 @@ def at_one_depth(samples: Samples, site_column: str | None, options: TableOption
         samples = _without_copies(samples, site_column)
     if not columns:
         return _as_replicates(samples, site_column) if site_column else samples
-    named = " and ".join(map(repr, columns))
+    named, layers = " and ".join(map(repr, columns)), _layers(samples, columns)
+    if layers.nunique() <= 1:
+        return samples
     places = pd.Series(samples.lon + 1j * samples.lat)
     shared = places.duplicated(keep=False).to_numpy()
-    layers = _layers(replace(samples, rows=samples.rows[shared]), columns)
-    several = layers.groupby(places[shared].factorize()[0]).transform("nunique").to_numpy() > 1
+    several = layers[shared].groupby(places[shared].factorize()[0]).transform("nunique").to_numpy() > 1
     if several.sum() > _FEW * len(samples):
         where = samples.place(int(np.flatnonzero(shared)[several.argmax()]))
         raise InputError(f"{where}: the site has rows at several depths, by {named}. {_REMEDY}")
-    if several.any() or _layers(looked_at(samples), columns).nunique() > 1:
-        return samples.noting(f"Rows differ in {named}, and are modelled as one depth. See --interval and --depth.")
-    return samples
+    return samples.noting(f"Rows differ in {named}, and are modelled as one depth. See --interval and --depth.")
 
 
 def _layers(samples: Samples, columns: list[str]) -> pd.Series:
