@@ -87,6 +87,6 @@ def test_several_tables_are_one_with_duplicates_counted_once(read, save):
 
 
 def test_tables_in_units_that_do_not_convert_are_refused(read):
-    tables = [pd.DataFrame({"lon": [1], "lat": [2], name: [3]}) for name in ("P (mg/kg)", "P (g/kg)")]
+    tables = [pd.DataFrame({"lon": [1], "lat": [2], name: [3]}) for name in ("P (mg/L)", "P (g/kg)")]
     with pytest.raises(InputError, match="table 2 is in g/kg"):
         read(tables, "P")
