@@ -96,5 +96,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def file_stamps(path: Path) -> list[tuple[str, int, int]]:
     """The name, size and time of a file or of each in a folder: enough to tell that an input has changed."""
-    files = sorted(path.rglob("*.tif*")) if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if re.search(r"\.(tif|nc4?$)", file.name, re.IGNORECASE))
     return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]

@@ -1,9 +1,8 @@
 """Rasters on disk as a source: embeddings, continuous covariates or classes."""
 
 import math
-import re
-import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 
 from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
 from undermap.core.embedding import EMBEDDING, unit_length
@@ -21,11 +20,14 @@ from undermap.core.sharing import shared_property
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, same_crs
 from undermap.geo.grid import Grid, Window
 from undermap.sources.aspect import east_and_north, is_aspect, mean_aspect
+from undermap.sources.bands import Bands, bands_of
+from undermap.sources.netcdf import NETCDF_SUFFIXES, variables_of
 from undermap.sources.source import Source
 from undermap.sources.squares import CHUNK, EDGE_NUDGE, SAME_SCALE, WHOLE, ReadWindow, sum_squares
+from undermap.sources.stacks import covariate_stacks, dated, embedding_stacks
 lazy from undermap.sources.decoding import decode_tile
 
-RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".grd", ".nc", ".asc", ".jp2", ".bil")
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".grd", ".asc", ".jp2", ".bil", *NETCDF_SUFFIXES)
 
 type Content = Literal["embeddings", "continuous", "classes"]
 
@@ -46,32 +48,58 @@ _PATCHES, _PATCH = 16, 128
 
 @dataclass(frozen=True)
 class RasterFile:
-    path: Path
-    grid: Grid
-    bands: tuple[int, ...]
-    band_names: tuple[str | None, ...]
+    """One raster on one grid. Its bands may lie in several files, or variables of a file."""
+
+    parts: tuple[Bands, ...]
     content: Content | Literal["heights"]
-    in_strips: bool
-    others: tuple[Path, ...] = ()  # a few files of its folder
+    year: int | None = None
+    others: tuple[tuple[Bands, ...], ...] = ()  # a few rasters of its folder
 
     @classmethod
     def open(cls, path: Path, content: Content | Literal["heights"]) -> RasterFile:
-        try:
-            with (
-                warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-                rasterio.open(path) as file,
-            ):
-                grid = Grid(_crs_of(path, file), file.transform, file.height, file.width)
-                bands = _embedding_bands(path, file.descriptions) if content == "embeddings" else tuple(file.indexes)
-                return cls(path, grid, bands, file.descriptions, content, file.block_shapes[0][1] == file.width)
-        except RasterioError as error:
-            raise InputError(f"{path} cannot be read as a raster: {error}") from error
+        return cls.open_all(path, content)[0]
 
     @classmethod
-    def open_all(cls, path: Path, content: Content | Literal["heights"]) -> list[RasterFile]:
-        paths = raster_paths(path)
-        few = paths[:: len(paths) // 8 + 1]
-        return [replace(cls.open(file, content), others=tuple(p for p in few if p != file)) for file in paths]
+    def open_all(cls, path: Path, content: Content | Literal["heights"], name: str | None = None) -> list[RasterFile]:
+        stored = [bands for file in raster_paths(path) for bands in _stored_in(file)]
+        if content == "embeddings":
+            return [cls(parts, content, year) for parts, year in embedding_stacks(stored, path)]
+        stacks = covariate_stacks(stored, name or path.stem)
+        stacks = stacks if content == "heights" else dated(stacks, path)
+        few = [stack.parts for stack in stacks[:: len(stacks) // 8 + 1]]
+        return [cls(parts, content, year, tuple(p for p in few if p is not parts)) for parts, year in stacks]
+
+    @property
+    def path(self) -> Path:
+        return self.parts[0].path
+
+    @property
+    def grid(self) -> Grid:
+        return self.parts[0].grid
+
+    @property
+    def in_strips(self) -> bool:
+        return self.parts[0].in_strips
+
+    @property
+    def band_names(self) -> list[str | None]:
+        if not self.parts[0].variable:
+            return [name for part in self.parts for name in part.names]
+        variables = [part.variable for part in self.parts for _ in part.indexes]
+        if len(set(variables)) == 1:
+            return [None] * len(variables)
+        return [
+            name if variables.count(name) == 1 else f"{name}_{variables[: at + 1].count(name)}"
+            for at, name in enumerate(variables)
+        ]
+
+    def require_one_variable(self) -> None:
+        """Where only the first band is read, the order of a file's variables must not choose it."""
+        if len(variables := list(dict.fromkeys(part.variable for part in self.parts))) > 1:
+            raise InputError(
+                f"{self.path} has several variables ({', '.join(variables[:5])}{', ...' * (len(variables) > 5)}), but "
+                f"one is needed. Name the file after it, as in {variables[0]}{self.path.suffix}, or save it alone."
+            )
 
     @property
     def _chunk(self) -> tuple[int, int]:
@@ -138,26 +166,33 @@ class RasterFile:
 
     def read(self, window: Window, count: int) -> Array:
         """The first ``count`` bands: int8 codes for coded embeddings, else float32 with NaN for nodata."""
-        bands = self.bands[:count]
-        try:
-            # Closing the file after each read keeps GDAL's block cache from growing with the region.
-            with rasterio.open(self.path) as file:
-                span = ((window.row, window.row + window.height), (window.column, window.column + window.width))
-                if self.content == "embeddings":
-                    return self._as_embeddings(file.read(bands, window=span), file.nodata)
-                values = _stored_numbers(file, bands, span)
-                for layer, band in zip(values, bands, strict=True):
-                    # A file that names its own code is believed about the doubtful ones.
-                    if file.nodata is None or np.isnan(file.nodata):
-                        for code in _codes_in(layer, _DOUBTFUL_CODES):
-                            if code in self._undeclared_codes[band - 1]:
-                                layer[layer == code] = np.nan
-                    layer[:] = layer * file.scales[band - 1] + file.offsets[band - 1]
-                if self.content == "heights":
-                    values[(values < _LOWEST) | (values > _HIGHEST)] = np.nan
-                return values
-        except RasterioError as error:
-            raise InputError(f"{self.path} is damaged or cut short: {error.__cause__ or error}") from error
+        layers: list[Array] = []
+        gaps = np.zeros((window.height, window.width), dtype=bool)
+        for part in _first(self.parts, count):
+            try:
+                # Closing the file after each read keeps GDAL's block cache from growing with the region.
+                with part.open() as file:
+                    if self.content == "embeddings":
+                        layers.append(_unpacked(part, file, window, gaps))
+                    else:
+                        layers.append(self._numbers(part, file, window, sum(map(len, layers))))
+            except RasterioError as error:
+                raise InputError(f"{part} is damaged or cut short: {error.__cause__ or error}") from error
+        pixels = layers[0] if len(layers) == 1 else np.concatenate(layers)
+        return self._as_embeddings(pixels, gaps) if self.content == "embeddings" else pixels
+
+    def _numbers(self, part: Bands, file: rasterio.DatasetReader, window: Window, first: int) -> Floats:
+        values = _stored_numbers(part, file, window)
+        for at, (layer, band) in enumerate(zip(values, part.indexes, strict=True), first):
+            # A file that names its own code is believed about the doubtful ones.
+            if file.nodata is None or np.isnan(file.nodata):
+                for code in _codes_in(layer, _DOUBTFUL_CODES):
+                    if code in self._undeclared_codes[at]:
+                        layer[layer == code] = np.nan
+            layer[:] = layer * file.scales[band - 1] + file.offsets[band - 1]
+        if self.content == "heights":
+            values[(values < _LOWEST) | (values > _HIGHEST)] = np.nan
+        return values
 
     @shared_property
     def _undeclared_codes(self) -> list[list[float]]:
@@ -166,9 +201,9 @@ class RasterFile:
         The same patches decide for every read, so that samples and tiles agree.
         """
         found = []
-        for band in self.bands:
+        for band in range(len(self.band_names)):
             # A sheet that is all sea shows nothing, so the others speak for it.
-            sampled = (_ordinary_values(path, band) for path in (self.path, *self.others))
+            sampled = (_ordinary_values(parts, band) for parts in (self.parts, *self.others))
             values = next((values for values in sampled if values.any()), np.zeros(1))
             low, high = 2 * float(values.min(initial=0)), 2 * float(values.max(initial=0))
             # Beside nothing but zeros, 255 means yes. Among classes it is one more.
@@ -176,21 +211,20 @@ class RasterFile:
             found.append([code for code in _DOUBTFUL_CODES if not low <= code <= high])
         return found
 
-    def _as_embeddings(self, pixels: Array, nodata: float | None) -> Array:
+    def _as_embeddings(self, pixels: Array, gaps: Flags) -> Array:
         # Exports fill masked pixels with zeros. Zero is also a valid value, so only a whole vector of them counts.
         empty = pixels[0] == 0
         if len(pixels) > 1 and empty.any():
             empty[empty] = ~pixels[:, empty].any(axis=0)
         else:
             empty[:] = False
-        if nodata:
-            empty |= pixels[0] == nodata
+        empty |= gaps
         if pixels.dtype == np.int8:
             pixels[:, empty] = EMBEDDING.nodata_code
             return pixels
         with np.errstate(over="ignore"):
             values = pixels.astype(np.float32, copy=False)
-        values[:, empty | _surely_missing(values[0])] = np.nan
+        values[:, empty] = np.nan
         largest = max(np.fmax.reduce(values, axis=None), -np.fmin.reduce(values, axis=None))
         if not largest > 1.01:
             return values
@@ -203,21 +237,52 @@ class RasterFile:
         return EMBEDDING.decode(codes.astype(np.int8))
 
 
-def _stored_numbers(file: rasterio.DatasetReader, bands: tuple[int, ...], span: tuple[tuple[int, int], ...]) -> Floats:
+def _stored_in(path: Path) -> list[Bands]:
+    try:
+        return variables_of(path) if path.suffix.lower() in NETCDF_SUFFIXES else [bands_of(path)]
+    except RasterioError as error:
+        raise InputError(f"{path} cannot be read as a raster: {error}") from error
+
+
+def _first(parts: tuple[Bands, ...], count: int) -> Iterator[Bands]:
+    for part in parts:
+        if count > 0:
+            yield part if count >= len(part.indexes) else part.take(*range(count))
+        count -= len(part.indexes)
+
+
+def _unpacked(part: Bands, file: rasterio.DatasetReader, window: Window, gaps: Flags) -> Array:
+    """Bands of an embedding, with their scale and offset. The pixels that have no value are added to ``gaps``."""
+    pixels, scales, offsets = part.pixels(file, window), file.scales, file.offsets
+    packed = set(scales) != {1} or any(offsets)
+    # Zero is a valid value, whatever an export declares.
+    if file.nodata or (file.nodata == 0 and any(offsets)):
+        gaps |= (pixels == file.nodata).any(axis=0) if packed else pixels[0] == file.nodata
+    if packed:
+        stored, pixels = pixels, np.empty(pixels.shape, dtype=np.float32)
+        for at, band in enumerate(part.indexes):
+            pixels[at] = stored[at] * scales[band - 1] + offsets[band - 1]
+    if pixels.dtype == np.int8:
+        gaps |= pixels[0] == EMBEDDING.nodata_code
+    else:
+        with np.errstate(over="ignore"):
+            gaps |= _surely_missing(pixels[0].astype(np.float32, copy=False))
+    return pixels
+
+
+def _stored_numbers(part: Bands, file: rasterio.DatasetReader, window: Window) -> Floats:
     with np.errstate(over="ignore"):
-        values = file.read(bands, window=span, masked=True).astype(np.float32).filled(np.nan)
+        values = np.ma.filled(part.pixels(file, window, masked=True).astype(np.float32), np.nan)
     values[_surely_missing(values)] = np.nan
     return values
 
 
-def _ordinary_values(path: Path, band: int) -> Floats:
-    with rasterio.open(path) as file:
-        spans = [
-            [(start, min(start + _PATCH, size)) for start in range(0, size, max(_PATCH, math.ceil(size / _PATCHES)))]
-            for size in file.shape
-        ]
-        bands = (min(band, file.count),)
-        values = np.concatenate([_stored_numbers(file, bands, span).ravel() for span in product(*spans)])
+def _ordinary_values(parts: tuple[Bands, ...], band: int) -> Floats:
+    *_, last = _first(parts, band + 1)
+    with (part := last.take(-1)).open() as file:
+        starts = [range(0, size, max(_PATCH, math.ceil(size / _PATCHES))) for size in file.shape]
+        patches = [Window(row, column, _PATCH, _PATCH).overlap(part.grid.whole) for row, column in product(*starts)]
+        values = np.concatenate([_stored_numbers(part, file, patch).ravel() for patch in patches])
     return values[np.isfinite(values) & ~np.isin(values, _DOUBTFUL_CODES)]
 
 
@@ -230,58 +295,34 @@ def _codes_in(values: Floats, codes: Floats) -> list[float]:
     return [code for code in codes if low <= code <= high and code in values]
 
 
-def _crs_of(path: Path, file: rasterio.DatasetReader) -> str:
-    if file.crs:
-        return file.crs.to_wkt()
-    west, south, east, north = file.bounds
-    # GMT grids, such as the USGS Vs30 map, are in degrees without saying so.
-    if path.suffix.lower() == ".grd" and max(abs(west), abs(east)) <= 361 and max(abs(south), abs(north)) <= 91:
-        return WGS84
-    raise InputError(f"{path} does not say its coordinate system. Assign one, in QGIS or with gdal_edit -a_srs.")
-
-
-def _embedding_bands(path: Path, descriptions: tuple[str | None, ...]) -> tuple[int, ...]:
-    named = {text: band for band, text in enumerate(descriptions, 1)}
-    if named.keys() >= set(EMBEDDING.bands):
-        return tuple(named[name] for name in EMBEDDING.bands)
-    if len(descriptions) != EMBEDDING.width:
-        raise InputError(
-            f"{path} has {len(descriptions)} bands, but embeddings have {EMBEDDING.width} ({EMBEDDING.band_range}). "
-            "Give other rasters to --covariates."
-        )
-    return tuple(range(1, EMBEDDING.width + 1))
-
-
 def raster_paths(path: Path) -> list[Path]:
-    """The file itself, or the GeoTIFFs in a folder."""
+    """The file itself, or the GeoTIFFs in a folder, or else its NetCDF files."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
         return [path]
-    found = sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in (".tif", ".tiff") and not any(p.startswith(".") for p in file.relative_to(path).parts)
-    )
-    if not found:
-        raise InputError(f"The folder {path} holds no .tif or .tiff file. Check the path.")
-    return found
+    files = sorted(file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
+    for suffixes in ((".tif", ".tiff"), NETCDF_SUFFIXES):
+        if found := [file for file in files if file.suffix.lower() in suffixes]:
+            return found
+    raise InputError(f"The folder {path} holds no .tif, .tiff or .nc file. Check the path.")
 
 
 class RasterSource(Source):
-    """A file or a folder. Where files overlap the first wins; files named for different years are annual layers."""
+    """A file or a folder. Where files overlap the first wins; those of different years are annual layers."""
 
     def __init__(self, path: Path, content: Content, scale: float | None = None, name: str | None = None) -> None:
         self.path, self.content = path.resolve(), content
-        self.files = RasterFile.open_all(self.path, content)
+        self.label = name or path.stem
+        self.files = RasterFile.open_all(self.path, content, self.label)
         self.cell_metres = max(file.grid.cell_metres for file in self.files)
         self.scale = self.cell_metres if scale is None or content == "classes" else scale
-        self._year_of = _years_in_names([file.path for file in self.files], self.path)
-        self.label = name or path.stem
         first = self.files[0]
+        if content == "classes":
+            first.require_one_variable()
         if content == "embeddings":
             self.names = EMBEDDING.bands
-        elif len(first.bands) == 1 or content == "classes":
+        elif len(first.band_names) == 1 or content == "classes":
             self.names = (self.label,)
         else:
             self.names = tuple(text or f"{self.label}_{band}" for band, text in enumerate(first.band_names, 1))
@@ -297,11 +338,11 @@ class RasterSource(Source):
         }
 
     def years(self) -> list[int]:
-        return sorted(set(self._year_of.values()))
+        return sorted({file.year for file in self.files if file.year})
 
     def at_points(self, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
         values = np.full((len(lon), len(self.names)), np.nan, dtype=np.float32)
-        if not self._year_of or years is None:
+        if not self.years() or years is None:
             self._fill(values, np.arange(len(lon)), lon, lat, self._files_of(None))
         else:
             for year in np.unique(years):
@@ -309,8 +350,8 @@ class RasterSource(Source):
         return values
 
     def on_tile(self, tile: Grid, wanted: Flags, year: int | None) -> Floats:
-        if len(self.files) == 1 and not self._averages(self.files[0]):
-            pixels = self._same_pixels(self.files[0], tile)
+        if len(files := self._files_of(year)) == 1 and not self._averages(files[0]):
+            pixels = self._same_pixels(files[0], tile)
             if pixels is not None:
                 pixels = pixels.reshape(len(pixels), -1)
                 pixels = pixels if wanted.all() else np.compress(wanted, pixels, axis=1)
@@ -324,18 +365,19 @@ class RasterSource(Source):
             inside |= file.grid.holds(*file.grid.to_cells(lon, lat))
         return inside
 
-    def first_band(self, lon: Floats, lat: Floats) -> Floats:
+    def first_band(self, lon: Floats, lat: Floats, *, of_any_variable: bool = False) -> Floats:
         """The first band under each point, which is enough to tell where there are values."""
+        if not of_any_variable:
+            self.files[0].require_one_variable()
         values = np.full((len(lon), 1), np.nan, dtype=np.float32)
         for file in self._files_of(None):
             file.take_pixels(values, np.flatnonzero(np.isnan(values[:, 0])), lon, lat)
         return values[:, 0]
 
     def _files_of(self, year: int | None) -> list[RasterFile]:
-        if not self._year_of:
+        if not (years := self.years()):
             return self.files
-        year = year or self.years()[-1]
-        return [file for file in self.files if self._year_of[file.path] == year]
+        return [file for file in self.files if file.year == (year or years[-1])]
 
     def _averages(self, file: RasterFile) -> bool:
         return self.content != "classes" and self.scale > SAME_SCALE * file.grid.cell_metres
@@ -395,10 +437,3 @@ class RasterSource(Source):
             return None
         pixels = file.read(window, len(self.names))
         return pixels[:, ::-1] if flipped else pixels
-
-
-def _years_in_names(paths: list[Path], folder: Path) -> dict[Path, int]:
-    found = [re.findall(r"(?<![\da-zA-Z])(20[1-4]\d)(?!\d)", str(path.relative_to(folder))) for path in paths]
-    if any(len(set(years)) != 1 for years in found) or len({years[0] for years in found}) < 2:
-        return {}
-    return {path: int(years[0]) for path, years in zip(paths, found, strict=True)}

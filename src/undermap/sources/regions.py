@@ -37,7 +37,7 @@ class Footprint(Area):
         self.raster, self.nonzero = raster, nonzero
 
     def contains(self, lon: Floats, lat: Floats) -> Flags:
-        values = self.raster.first_band(lon, lat)
+        values = self.raster.first_band(lon, lat, of_any_variable=not self.nonzero)
         return np.isfinite(values) & ((values != 0) | (not self.nonzero))
 
     def outline(self) -> tuple[Floats, Floats]:

@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-import rasterio
 from rasterio.warp import transform_bounds
 
 from undermap.core.arrays import Array, Floats
@@ -87,9 +86,12 @@ class DemFiles(Dem):
 
     def __init__(self, path: Path) -> None:
         files = RasterFile.open_all(path, "heights")
+        files[0].require_one_variable()
         files.sort(key=lambda file: round(file.grid.cell_metres, 3))
-        if layered := next((file for file in files if len(file.bands) > 2), None):
-            raise InputError(f"{layered.path} has {len(layered.bands)} bands. Give --dem a raster of elevations alone.")
+        if layered := next((file for file in files if len(file.band_names) > 2), None):
+            raise InputError(
+                f"{layered.path} has {len(layered.band_names)} bands. Give --dem a raster of elevations alone."
+            )
         units = [_height_unit(file) for file in files]
         if None in units:
             notice(
@@ -116,7 +118,7 @@ def _height_unit(file: RasterFile) -> float | None:
     axes = parse_crs(file.grid.crs).axis_info
     if len(axes) == 3:
         return axes[2].unit_conversion_factor
-    with rasterio.open(file.path) as dataset:
+    with file.parts[0].open() as dataset:
         unit = (dataset.units[0] or "").lower()
     if unit:
         return _FOOT if any(word in unit for word in ("ft", "foot", "feet")) else {"cm": 0.01, "dm": 0.1}.get(unit, 1.0)
