@@ -1,5 +1,7 @@
 """NetCDF gives what the same data gives in a GeoTIFF."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import rasterio.shutil
@@ -139,7 +141,8 @@ def test_a_square_with_coordinates_of_few_digits(order, rank, tmp_path):
     path = write_netcdf(
         tmp_path / "a.nc", {"v": values.squeeze()}, coordinates, ["band", *order.split()], attributes={}
     )
-    assert_same(path, geotiff(tmp_path, values, grid), grid=grid, scales=[None], content="continuous")
+    with pytest.raises(InputError, match="too few digits") if (order, rank) == ("x y", 2) else nullcontext():
+        assert_same(path, geotiff(tmp_path, values, grid), grid=grid, scales=[None], content="continuous")
 
 
 def test_kilometres_and_a_system_named_by_the_file(tmp_path):
@@ -179,7 +182,7 @@ def test_a_folder_takes_its_years_from_time_or_from_names(tmp_path):
 
 def test_what_gdal_writes(tmp_path):
     rasterio.shutil.copy(geotiff(tmp_path, EMBEDDING.decode(NEW)), tmp_path / "a.nc", "netCDF", format="NC4")
-    assert_same(tmp_path / "a.nc", tmp_path / "one.tif")
+    assert_same(tmp_path / "a.nc", tmp_path / "one.tif", scales=[None])
 
 
 @pytest.mark.parametrize(

@@ -74,34 +74,37 @@ class _Axis(NamedTuple):
 
 def variables_of(path: Path) -> list[Bands]:
     """Each variable on the file's grid: one entry for each year, if it has a dimension of time."""
-    with _opened(str(path)) as file:
-        ranks = _ranks(file)
-    if not ranks:
-        return [bands_of(path)]
-    with _opened(f'NETCDF:"{path}":{(main := next(iter(ranks)))}') as file:
-        tags = file.tags()
-    x, y = (_axis(path, main, tags, letter) for letter in "xy")
-    if x is None or y is None:
-        # GDAL has its own ways of placing a grid.
-        if (bands := bands_of(path)).grid.transform.is_identity:
-            raise InputError(f"{path} has no x and y coordinates. Warp it to a regular grid, as with gdalwarp.")
-        return [bands]
+    # While the file is open, each further view of it costs little.
+    with _opened(str(path)) as whole:
+        if ranks := _ranks(whole):
+            with _opened(_alone(path, main := next(iter(ranks)))) as file:
+                tags = file.tags()
+                x, y = (_axis(path, main, tags, letter) for letter in "xy")
+                if x and y:
+                    return _along(path, ranks, tags, x, y)
+    # GDAL has its own ways of placing a grid.
+    if (bands := bands_of(path)).grid.transform.is_identity:
+        raise InputError(f"{path} has no x and y coordinates. Warp it to a regular grid, as with gdalwarp.")
+    return [bands]
+
+
+def _along(path: Path, ranks: dict[str, int], tags: Tags, x: _Axis, y: _Axis) -> list[Bands]:
     found: list[Bands] = []
-    stored, dimensions = 0, None
+    with path.open("rb") as raw:
+        # The library reads zeros past the end of a file in the classic format.
+        unread = path.stat().st_size if raw.read(3) == b"CDF" else math.inf
+    dimensions = None
     for name, rank in ranks.items():
         if not (fitting := _dimensions(path, name, rank, x, y, dimensions)):
             continue
         with _opened(_view(path, name, dimensions := fitting)) as file:
+            if (unread := unread - file.count * file.height * file.width * np.dtype(file.dtypes[0]).itemsize) < 0:
+                raise InputError(f"{path} is damaged or cut short: it is smaller than its variables.")
             grid, first_column = _grid(path, file, tags, x, y)
-            stored += file.count * grid.size * np.dtype(file.dtypes[0]).itemsize
             variable = Variable(path, grid, (), (), variable=name, dimensions=dimensions, first_column=first_column)
             found.extend(_by_year(variable, file, tags))
     if not found:
         raise InputError(f"{path} has no variable along both {x.name} and {y.name}, so it is not a raster.")
-    with path.open("rb") as raw:
-        # The library reads zeros past the end of a file in the classic format.
-        if raw.read(3) == b"CDF" and path.stat().st_size < stored:
-            raise InputError(f"{path} is damaged or cut short: it is smaller than its variables.")
     return found
 
 
@@ -116,8 +119,14 @@ def _opened(name: str) -> Iterator[rasterio.DatasetReader]:
         yield file
 
 
+def _alone(path: Path, variable: str) -> str:
+    return f'NETCDF:"{path}":/{variable.lstrip("/")}'
+
+
 def _view(path: Path, variable: str, dimensions: tuple[int, int]) -> str:
     """GDAL's name for a variable with these dimensions as columns and rows, and all others as bands."""
+    if "?" in str(path.absolute()):
+        raise InputError(f"GDAL cannot open the variables of {path}, as its path holds a question mark. Rename it.")
     return f"vrt://{path.absolute()}?transpose=/{variable}:{dimensions[0]},{dimensions[1]}"
 
 
@@ -128,8 +137,11 @@ def _items(attribute: str) -> list[str]:
 def _ranks(file: rasterio.DatasetReader) -> dict[str, int]:
     """How many dimensions each variable has, the largest variable first."""
     if file.count:
-        name = file.tags(1).get("NETCDF_VARNAME")
-        return {name: 2 + len(_items(file.tags().get("NETCDF_DIM_EXTRA", "")))} if name else {}
+        if not (name := file.tags(1).get("NETCDF_VARNAME")):
+            return {}
+        # Only the keys of its attributes show which group a lone variable is in.
+        name = next((key[1:].partition("#")[0] for key in file.tags() if f"/{name}#" in key), name)
+        return {name: 2 + len(_items(file.tags().get("NETCDF_DIM_EXTRA", "")))}
     listed, shapes = file.tags(ns="SUBDATASETS"), {}
     for number in range(1, len(listed) // 2 + 1):
         name, text = (listed[f"SUBDATASET_{number}_{key}"] for key in ("NAME", "DESC"))
@@ -146,7 +158,7 @@ def _axis(path: Path, variable: str, tags: Tags, letter: str) -> _Axis | None:
     usual = [case(name) for case in (str.lower, str.upper, str.title) for name in _NAMES[letter]]
     group = variable.rpartition("/")[0]
     for name in (*described, *(f"/{group}/{name}" for name in usual if group), *usual):
-        with suppress(RasterioError), _opened(f'NETCDF:"{path}":{name}') as file:
+        with suppress(RasterioError), _opened(_alone(path, name)) as file:
             if file.count == file.height == 1 and file.width > 1:
                 centres = file.read(1)[0]
                 if file.scales[0] != 1 or file.offsets[0]:
@@ -180,10 +192,15 @@ def _of_square(
     for other in set(range(rank)) - set(pair):
         with suppress(RasterioError), _opened(_view(path, name, (pair[0], other))) as file:
             return pair if f"DIM_{y.name}_INDEX" in file.tags(1) else (pair[1], pair[0])
-    with _opened(f'NETCDF:"{path}":{name}') as file:
-        first, placed = file.transform.c + file.transform.a / 2, not file.transform.is_identity
-    swapped = placed and abs(first - y.centres[0]) < abs((first - x.centres[0] + 180) % 360 - 180)
-    return (min(pair), max(pair)) if swapped else (max(pair), min(pair))
+    with _opened(_alone(path, name)) as file:
+        # GDAL offers uneven coordinates as a geolocation if it finds x where CF puts it, last.
+        geolocation = file.tags(ns="GEOLOCATION")
+    if x.centres[0] == y.centres[0] or geolocation.get("X_DATASET", "").endswith(f":{x.name}"):
+        return (min(pair), max(pair)) if "SWAP_XY" in geolocation else (max(pair), min(pair))
+    raise InputError(
+        f"{path}:{name} is square, and its coordinates have too few digits to show whether its rows run along "
+        f"{x.name} or {y.name}. Save it as a GeoTIFF, or with evenly spaced coordinates of 64 bits."
+    )
 
 
 def _grid(path: Path, file: rasterio.DatasetReader, tags: Tags, x: _Axis, y: _Axis) -> tuple[Grid, int]:

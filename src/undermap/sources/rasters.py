@@ -168,16 +168,24 @@ class RasterFile:
         """The first ``count`` bands: int8 codes for coded embeddings, else float32 with NaN for nodata."""
         layers: list[Array] = []
         gaps = np.zeros((window.height, window.width), dtype=bool)
-        for part in _first(self.parts, count):
-            try:
-                # Closing the file after each read keeps GDAL's block cache from growing with the region.
-                with part.open() as file:
-                    if self.content == "embeddings":
-                        layers.append(_unpacked(part, file, window, gaps))
-                    else:
-                        layers.append(self._numbers(part, file, window, sum(map(len, layers))))
-            except RasterioError as error:
-                raise InputError(f"{part} is damaged or cut short: {error.__cause__ or error}") from error
+        part, *others = _first(self.parts, count)
+
+        def add(part: Bands, file: rasterio.DatasetReader) -> None:
+            if self.content == "embeddings":
+                layers.append(_unpacked(part, file, window, gaps))
+            else:
+                layers.append(self._numbers(part, file, window, sum(map(len, layers))))
+
+        try:
+            # Closing the file after each read keeps GDAL's block cache from growing with the region.
+            with part.open() as file:
+                add(part, file)
+                # While one variable is open, the others of its file open sooner.
+                for part in others:
+                    with part.open() as other:
+                        add(part, other)
+        except RasterioError as error:
+            raise InputError(f"{part} is damaged or cut short: {error.__cause__ or error}") from error
         pixels = layers[0] if len(layers) == 1 else np.concatenate(layers)
         return self._as_embeddings(pixels, gaps) if self.content == "embeddings" else pixels
 

@@ -72,8 +72,8 @@ def embedding_stacks(stored: list[Bands], folder: Path) -> list[Stack]:
     return sorted(stacks, key=lambda stack: min(bands.path for bands in stack.parts))
 
 
-def _grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
-    found: dict[Hashable, list[Item]] = {}
+def _grouped[Item, Key](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    found: dict[Key, list[Item]] = {}
     for item in items:
         found.setdefault(key(item), []).append(item)
     return found

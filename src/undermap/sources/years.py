@@ -14,16 +14,15 @@ from undermap.geo.grid import Grid
 
 # A year, alone or at the start of a date, and not a length.
 _YEAR = re.compile(r"(?<!\d)(19[5-9]\d|20\d\d)((?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d{6})?)?)?(?!\d|k?m(?![a-z\d]))")
-_HASH = re.compile(
-    r"(?<![a-z\d])(?:[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}|(?!aef)(?=\d*[a-f])[a-f\d]{6,})(?![a-z\d])"
-)
+_UUID = re.compile(r"[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}")
+_HASH = re.compile(r"(?<![a-z\d])(?!aef)(?=\d*[a-f])[a-f\d]{6,}(?![a-z\d])")
 # What stands before, and after, a number that says where a file lies.
 _PLACE_BEFORE = re.compile(
     r"((?<![a-z])([xnsewrchv]|lon|lat|row|col|tile|part|chunk|block|sheet|id|offset)[-_= ]?|x[-_=]?\d+[-_]?y[-_=]?"
     r"|(?<![a-z\d])[nsew]?\d+[.,p])$"
 )
 _PLACE_AFTER = re.compile(r"[nsew](?![a-z])|[-_]?x[-_=]?\d|[.,]\d")
-_NUMBER_BEFORE, _NUMBER_AFTER = re.compile(r"(?<![a-z\d])\d+[-_ x]$"), re.compile(r"[-_ x]\d+(?![a-z\d])")
+_NUMBER_BEFORE, _NUMBER_AFTER = re.compile(r"(?<![a-z\d])\d{1,7}[-_ x]$"), re.compile(r"[-_ x]\d{1,7}(?![a-z\d])")
 _LAYERS_COMPARED = 64
 
 
@@ -69,7 +68,7 @@ def years_in_names(names: Sequence[str], grids: Sequence[Grid]) -> list[int | No
 
 
 def _numbers(names: Sequence[str]) -> list[list[_Number]]:
-    texts = [name.lower() for name in names]
+    texts = [_UUID.sub("#", name.lower()) for name in names]
     # Letters that all the names share, as in bd2021, are no hash.
     if len({re.sub(r"\d+", "0", " ".join(_HASH.findall(text))) for text in texts}) > 1:
         texts = [_HASH.sub("#", text) for text in texts]
