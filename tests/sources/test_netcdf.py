@@ -145,6 +145,17 @@ def test_a_square_with_coordinates_of_few_digits(order, rank, tmp_path):
         assert_same(path, geotiff(tmp_path, values, grid), grid=grid, scales=[None], content="continuous")
 
 
+@pytest.mark.parametrize("order", ["y x", "x y"])
+@pytest.mark.parametrize(("rank", "north"), [(2, 42), (3, 42), (3, 0)])
+@pytest.mark.parametrize("west", [0, -94])
+def test_a_square_in_longitudes_to_360(order, rank, north, west, tmp_path):
+    grid = Grid(WGS84, Affine(0.25, 0, west, 0, 0.25, north), 12, 12)
+    values, coordinates = NEW[: rank - 1, :, 4:].astype("f4"), axes(grid)
+    coordinates["x"][0][:] %= 360
+    path = write_netcdf(tmp_path / "a.nc", {"v": values.squeeze()}, coordinates, [*order.split(), "band"], None, {})
+    assert_same(path, geotiff(tmp_path, values, grid), grid=grid, scales=[None], content="continuous")
+
+
 def test_kilometres_and_a_system_named_by_the_file(tmp_path):
     coordinates = {name: (centres / 1000, {"units": "km"}) for name, (centres, _) in axes(GRID).items()}
     assert_same(write_netcdf(tmp_path / "a.nc", {"e": NEW}, coordinates, crs=UTM), geotiff(tmp_path))

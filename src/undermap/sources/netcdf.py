@@ -158,7 +158,12 @@ def _axis(path: Path, variable: str, tags: Tags, letter: str) -> _Axis | None:
     usual = [case(name) for case in (str.lower, str.upper, str.title) for name in _NAMES[letter]]
     group = variable.rpartition("/")[0]
     for name in (*described, *(f"/{group}/{name}" for name in usual if group), *usual):
-        with suppress(RasterioError), _opened(_alone(path, name)) as file:
+        # GDAL would move longitudes past 180 here, but not in the views that they are compared with.
+        with (
+            suppress(RasterioError),
+            rasterio.Env(GDAL_NETCDF_CENTERLONG_180="NO"),
+            _opened(_alone(path, name)) as file,
+        ):
             if file.count == file.height == 1 and file.width > 1:
                 centres = file.read(1)[0]
                 if file.scales[0] != 1 or file.offsets[0]:
@@ -185,17 +190,18 @@ def _dimensions(
 def _of_square(
     path: Path, name: str, rank: int, x: _Axis, y: _Axis, pair: tuple[int, int], transform: Affine
 ) -> tuple[int, int]:
-    """Sizes cannot tell x from y. The first coordinate may, or else the name of one that is turned into bands."""
-    if not transform.is_identity and x.centres[0] != y.centres[0]:
-        first = transform.c + transform.a / 2
-        return pair if abs(first - x.centres[0]) < abs(first - y.centres[0]) else (pair[1], pair[0])
+    """Sizes cannot tell x from y. The coordinates may, or else the name of one that is turned into bands."""
+    alike = np.array_equal(x.centres, y.centres)
+    if not transform.is_identity and not alike:
+        across = transform.c + transform.a * (np.arange(len(x.centres)) + 0.5)
+        return pair if np.abs(across - x.centres).sum() < np.abs(across - y.centres).sum() else (pair[1], pair[0])
     for other in set(range(rank)) - set(pair):
         with suppress(RasterioError), _opened(_view(path, name, (pair[0], other))) as file:
             return pair if f"DIM_{y.name}_INDEX" in file.tags(1) else (pair[1], pair[0])
     with _opened(_alone(path, name)) as file:
         # GDAL offers uneven coordinates as a geolocation if it finds x where CF puts it, last.
         geolocation = file.tags(ns="GEOLOCATION")
-    if x.centres[0] == y.centres[0] or geolocation.get("X_DATASET", "").endswith(f":{x.name}"):
+    if alike or geolocation.get("X_DATASET", "").endswith(f":{x.name}"):
         return (min(pair), max(pair)) if "SWAP_XY" in geolocation else (max(pair), min(pair))
     raise InputError(
         f"{path}:{name} is square, and its coordinates have too few digits to show whether its rows run along "
