@@ -5,6 +5,11 @@ import pytest
 import shapely
 
 from undermap.core.errors import InputError
+from undermap.geo.globe import WGS84, reproject
+from undermap.options import TableOptions
+from undermap.tables.files import open_table
+from undermap.tables.positions import locate
+from undermap.tables.writing import with_columns
 
 
 def places(lon, lat, names=("lon", "lat")):
@@ -90,3 +95,228 @@ def test_an_earth_engine_export_with_positions_only_in_geo(read, data):
     frame = pd.read_csv(data / "embeddings" / "ee_export_iowa.csv").head(50)
     samples = read(frame.drop(columns=["longitude", "latitude"]).to_csv(index=False, sep=";"))
     np.testing.assert_allclose(np.c_[samples.lon, samples.lat], frame[["longitude", "latitude"]], atol=1e-4)
+
+
+def position(samples):
+    return pytest.approx((samples.lon[0], samples.lat[0]), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Lon_survey,Lat_survey",
+        "Gen_long,Gen_lat",
+        "LongDgr,LatDegr",
+        "LONGDGR,LATDEGR",
+        "long_EW,lat_NS",
+        "plotlon,plotlat",
+        "lon1,lat1",
+        "S_Long,S_Lat",
+        "lon_s,lat_s",
+        "LONGDA94,LATGDA94",
+        "Longitude (E/W),Latitude (N/S)",
+        "Longitude (west negative),Latitude (south negative)",
+        "Longitude (d m s),Latitude (d m s)",
+        "Longitude (deg min sec),Latitude (deg min sec)",
+        "Longitude (º),Latitude (º)",
+        "Approx. longitude of pit,Latitude",
+        "Epicentre Lon,Epicentre Lat",
+        "X_WGS84,Y_WGS84",
+        "site_x,site_y",
+        "Długość geograficzna,Szerokość geograficzna",
+    ],
+)
+def test_names_with_prefixes_and_suffixes(read, header):
+    samples = read(f"{header},lon_error,lat_error,long_name,plate,v_x,v_y\n21.37,48.62,0.1,0.2,a,3,4,5\n")
+    assert position(samples) == (21.37, 48.62)
+    assert samples.reading().columns["position"] == f"{header.replace(',', ' and ')}, in degrees on WGS84"
+
+
+@pytest.mark.parametrize("header", ["clay_x,clay_y", "lon_min,lat_min", "long_axis,lat_root", "E_mod,N_mod", "e,n"])
+def test_names_that_only_resemble_coordinates(read, header):
+    with pytest.raises(InputError, match="No coordinates"):
+        read(f"{header}\n21.37,48.62\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "W LONG (Deg),S LAT (Deg)\n64.26,31.505",
+        "LongW,LatS\n64.26,31.505",
+        "LONGW,LATS\n64.26,31.505",
+        "Longitude °W,Latitude ºS\n64.26,31.505",
+        "lon (degrees west),lat (degS)\n64.26,31.505\n-999,-999",
+        "Longitude (W),Latitude (S)\n-64.26,-31.505",
+        "Longitude (W),Latitude (S)\n64.26,31.505\n-64.3,-31.6",
+        "Longitude (positive west),lat\n64.26,-31.505\n-3.1,50.1",
+        "Longitud Oeste,Latitud Sur\n64.26,31.505",
+        "Longitud (O),Latitud (S)\n64.26,31.505",
+        "lon,lat\n°W,degrees_south\n64.26,31.505\n64.3,31.6",
+        "lon,lat\n64.26w,31.505s",
+        "lon,lat\n64.26 w,31.505 s\n3.1 e,4.2 n",
+        "lon,lat\nw64.26,s31.505",
+        "lon,lat\n64.26 West,31.505 south",
+        "lon,lat\n64°15'36w,31°30'18s",
+        "lon,lat\n64d15m36sw,31d30m18ss",
+        "lon,lat\n-64d15m36s,-31d30m18s",
+        "lon,lat\n64-15-36W,31-30-18S",
+        "lat,NS,lon,EW\n31.505,S,64.26,W",
+        "lat,lon,N/S,E/W\n31.505,64.26,s,w\n3.5,4.5,n,e",
+        "lat,lon,lat_dir,lon_dir\n-31.505,64.26,South,West",
+        "lat,a,lon,b\n31.505,S,64.26,W",
+        "lat,Hemisphere,lon,Hemisphere\n31.505,S,64.26,W",
+        "lat,lon,v,hemisphere\n31.505,64.26,1,SW",
+        "GPSLatitudeRef,v,GPSLatitude,GPSLongitude,GPSLongitudeRef\nS,1,31.505,64.26,W",
+        "lat_deg,lat_min,lat_sec,lon_deg,lon_min,lon_sec\n-31,30,18,-64,15,36",
+        "lat_deg,lon_deg,lat_min,lon_min\n-31,-64,30.3,15.6",
+        "latd,latm,lats,latNS,longd,longm,longs,longEW\n31,30,18,S,64,15,36,W",
+        "lat_d,lat_m,lat_s,lon_d,lon_m,lon_s\n-31,30,18,-64,15,36",
+        "LATIT,LATDEG,LATMIN,LATSEC,LONGI,LONDEG,LONMIN,LONSEC\nS,31,30,18,W,64,15,36",
+        "Lat S,min,sec,Long W,min,sec\n31,30,18,64,15,36",
+        "Site Lat Degrees,Site Lat Minutes,Site Long Degrees,Site Long Minutes\n-31,30.3,-64,15.6",
+        "Latitude (°),Latitude (′),Latitude (″),Longitude (°),Longitude (′),Longitude (″)\n-31,30,18,-64,15,36",
+        "Latitude,,,Longitude,,,v\ndeg,min,sec,deg,min,sec,%\n-31,30,18,-64,15,36,1\n-31,3,1,-64,1,3,2",
+        "lat_deg,lat_min,lon_deg,lon_min,lat,lon\n-31,30.3,-64,15.6,-31.505,-64.26",
+        'id,lat/lon\n1,"-31.505, -64.26"',
+        'id,LonLat\n1,"[-64.26,-31.505]"',
+        'id,"Coordinates (lat, long)"\n1,-31.505 -64.26',
+        "id;Latitude, Longitude;v\n1;-31,505, -64,26;3",
+        "id,GPS\n1,31°30'18S 64°15'36W",
+        "id,Position\n1,W 64 15.6 S 31 30.3",
+        'id,location\n1,"(-31.505, -64.26)"\n2,"(-31.5, -120.5)"',
+        "id,location\n1,POINT (-64.26 -31.505)",
+    ],
+)
+def test_west_south_minutes_and_pairs_however_written(read, text):
+    samples = read(text + "\n")
+    assert position(samples) == (-64.26, -31.505)
+    assert position(read(with_columns(samples, {}))) == (-64.26, -31.505)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lon,lat,aspect\n8,47,S",
+        "lon,lat,lat_min,lat_max,lon_min,lon_max\n8,47,46,48,7,9",
+        "TH_LONG,TH_LAT,GPS_EW\n8,47,W",
+        "Länge,Breite\n8 O,47 N",
+        "lon,lat,S\n8,47,12",
+        "lon,lat,m\n8,47,12",
+    ],
+)
+def test_other_columns_leave_a_position_alone(read, text):
+    assert position(read(text + "\n")) == (8, 47)
+
+
+def test_a_row_whose_position_is_unclear_is_listed(read):
+    assert read("lat,NS,lon\n5.5,S,1\n5.5,,1\n-5.5,N,1\nlost,S,1\n").dropped == {
+        1: "NS gives no hemisphere",
+        2: "the position's sign contradicts its hemisphere",
+        3: "lat + NS cannot be read as a coordinate",
+    }
+    minutes = "lat_deg,lat_min,lon_deg,lon_min\n51,6,-1,30\n51,75,-1,30\n51,,-1,30\n51,6,0,{}\n"
+    assert list(read(minutes.format(30)).rows) == [0]
+    assert list(read(minutes.format(-30)).lon) == [-1.5, -0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('id,coordinates\n1,"41.5, 12.5"', "lat_lon or lon_lat"),
+        ("Longitude (W),lat\n2.5,50\n-1.5,50\n0.1,50", "both signs"),
+        ("Longitude (O),lat\n2.5,50", "Ouest"),
+        ("lon,lat\nfar,5\naway,6", "is text"),
+        ("Longitude,Latitude,Station Lon,Station Lat\n10.1,44.2,10.6,44.9", "'Longitude'.*'Station Lon'.*--x"),
+        ("lon_a,lat_a,lon_b,lat_b\n10.1,44.2,10.6,44.9", "'lon_a'.*'lon_b'"),
+        ("lon_x,lat_x,lon_y,lat_y\n10.1,44.2,10.6,44.9", "'lon_x' and 'lat_x'.*'lon_y'"),
+        ("NZTM_X,NZTM_Y\n2480000,5740000", "outside its area"),
+        ("X_UTM33S,Y_UTM33S\n480000,4140000", "band"),
+        ("X_UTM30N_ED50,Y_UTM30N_ED50\n480000,4140000", "--crs"),
+        ("Gen_X,Gen_Y\n480000,4140000", "--crs"),
+    ],
+)
+def test_two_readings_stop_the_run(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text + "\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "other"),
+    [
+        ("Hypocenter Longitude (deg),Hypocenter Latitude (deg),Station Longitude,Station Latitude", "10.1,44.2"),
+        ("eq_lon,eq_lat,rec_lon,rec_lat", "10.1,44.2"),
+        ("BottomLongitude,BottomLatitude,SurfaceLongitude,SurfaceLatitude", "10.1,44.2"),
+        ("town_lon,town_lat,Longitude,Latitude", "10.1,44.2"),
+        ("lon,lat,gps_lon,gps_lat", ","),
+        ("lon,lat,gps_lon,gps_lat", "10.61,44.93"),
+        ("X,Y,lon_pit,lat_pit", "3,4"),
+    ],
+)
+def test_of_two_pairs_the_plausible_one_is_taken(read, header, other):
+    assert position(read(f"{header}\n{other},10.61234,44.93123\n")) == (10.61234, 44.93123)
+
+
+def test_naming_one_column_chooses_its_pair(read):
+    samples = read("lon_a,lat_a,lon_b,lat_b\n10.1,44.2,10.6,44.9\n", x="lon_b")
+    assert position(samples) == (10.6, 44.9)
+    assert position(read(with_columns(samples, {}))) == (10.6, 44.9)
+    assert position(read('id,where\n1,"44.9 N, 10.6 E"\n', x="where")) == (10.6, 44.9)
+
+
+@pytest.mark.parametrize(
+    ("names", "code", "place"),
+    [
+        (("NZTM_X", "NZTM_Y"), 2193, (175.3, -39.2)),
+        (("NZTME", "NZTMN"), 2193, (175.3, -39.2)),
+        (("Easting (NZMG)", "Northing (NZMG)"), 27200, (175.3, -39.2)),
+        (("BNG_E", "BNG_N"), 27700, (-1.4, 53.1)),
+        (("Y_LV03", "X_LV03"), 21781, (8.1, 47.1)),
+        (("x_l93", "y_l93"), 2154, (2.5, 46.5)),
+        (("X_UTM33N", "Y_UTM33N"), 32633, (14.2, 48.1)),
+        (("UTM36S_E", "UTM36S_N"), 32736, (32.2, -14.1)),
+        (("Easting_MGA55", "Northing_MGA55"), 28355, (147.2, -34.1)),
+        (("x_3035", "y_3035"), 3035, (14.2, 48.1)),
+        (("X (EPSG:25832)", "Y (EPSG:25832)"), 25832, (9.2, 48.1)),
+        (("Long_NAD27", "Lat_NAD27"), 4267, (-120.2, 38.1)),
+    ],
+)
+def test_a_header_names_its_system(read, names, code, place):
+    samples = read(places(*reproject(*np.array([place]).T, WGS84, f"EPSG:{code}"), names))
+    assert position(samples) == place
+    assert f"EPSG:{code}" in samples.reading().columns["position"]
+
+
+def test_rows_state_their_system_or_zone(read):
+    rows = "Easting,Northing,{}\n500000,5000000,{}\n500000,5000000,{}\n"
+    assert read(rows.format("EPSG", 32632, 32633)).lon == pytest.approx([9, 15])
+    assert read(rows.format("UTM zone", "32T", "33T"), crs=32632).lon == pytest.approx([9, 15])
+    assert read(rows.format("zone", 1, 2), crs=32632).lon == pytest.approx([9, 9])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        places([500000], [0.001], "XY"),
+        places([9.0], [0.0]),
+        places(["9°0'E"], ["0°0'N"]),
+        places([9.0], [0.0], "XY"),
+        places([1001875.417], [0.001], ("x_3857", "y_3857")),
+        pd.DataFrame({"WKT": ["POINT (9 0)"]}),
+        gpd.GeoDataFrame(geometry=[shapely.Point(9, 0)], crs=4326).to_crs(3857),
+    ],
+)
+def test_among_several_tables_crs_serves_those_that_need_it(table):
+    assert position(locate(open_table(table), TableOptions(crs=32632), several=True)) == (9, 0)
+
+
+@pytest.mark.parametrize(("spacing", "rows_a_node"), [(100, 1), (100, 3), (200, 1), (1000, 1)])
+def test_a_sampling_grid_is_not_rounding(read, spacing, rows_a_node):
+    nodes = np.random.default_rng(0).permutation(np.mgrid[:9, :8].reshape(2, -1).T)[:60].repeat(rows_a_node, axis=0)
+    assert read(places(*(nodes * spacing + [412_000, 5_103_000]).T, "XY"), crs=32633).coordinate_step == 0
+    assert read(places(*(nodes / 1000 + [14.2, 46.1]).T)).coordinate_step == 0
+
+
+@pytest.mark.parametrize("count", [20, 60, 150, 2000])
+def test_rounding_is_not_a_sampling_grid(read, count):
+    xy = np.random.default_rng(0).uniform(0, 1000, (count, 2)) + np.array([412_000, 5_103_000])
+    assert read(places(*xy.round(-2).T, "XY"), crs=32633).coordinate_step == 100

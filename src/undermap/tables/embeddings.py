@@ -7,16 +7,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Floats, State
+from undermap.core.arrays import Flags, Floats, State
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.tables.columns import find_column, labels, read_cells, recognise, refuse_unreadable, require_column, words
+from undermap.tables.columns import find_column, labels, read_cells, refuse_unreadable, require_column, words
+from undermap.tables.roles import Role, looked_at, sureness
 from undermap.tables.samples import Samples
 
 ORIGIN_COLUMNS = ("embedding_source", "embedding_year", "embedding_scale")
 
 _OFFICIAL = (EMBEDDING.prefix.lower(), "")
-_SURELY_EMBEDDINGS = re.compile(r"a|ae|aef|.*(emb|alphaearth).*")
+_SURELY_EMBEDDINGS = re.compile(r"(y?20\d\d ?)?(a|ae|aef)( ?20\d\d)?|.*(emb|alphaearth).*")
+_LISTED = Role("embeddings", None, ("embeddings?", r"(emb|embeddings?)20\d\d|20\d\d(emb|embeddings?)"))
+_YEARS_IN_NAMES = (r"(?<!\d)(20\d\d)(?!\d)", r"(?<!\d)(1[7-9]|2\d)(?!\d)")
 _NO_VALUE = -99  # and below
 
 
@@ -32,20 +35,68 @@ def dimension_families(table: pd.DataFrame) -> dict[tuple[str, str], dict[int, s
 
 
 def with_embeddings(samples: Samples) -> Samples:
-    vectors = _listed_vectors(samples)
-    if vectors is None:
-        vectors = _numbered_vectors(samples)
-    if vectors is None:
+    """``samples`` with the table's one set of embeddings. A set for each year waits for ``with_yearly_sets``."""
+    sets = _sets(samples)
+    if len(sets) > 1 and not _by_year(sets):
+        raise InputError(
+            f"{samples.name} has several sets of embeddings, starting at {' and '.join(names[0] for names in sets)}. "
+            f"Name the one to use {EMBEDDING.band_range}."
+        )
+    if len(sets) != 1:
         return samples
-    origin = _origin(samples)
+    vectors, origin = _vectors(samples, sets[0]), _origin(samples)
     if origin and (further := EMBEDDING.columns(origin["scales"])[EMBEDDING.width :]):
         blocks = [further[start : start + EMBEDDING.width] for start in range(0, len(further), EMBEDDING.width)]
         vectors = np.hstack([vectors, *(_vectors(samples, block) for block in blocks)])
         vectors[np.isnan(vectors).any(axis=1)] = np.nan
-    return replace(samples, embeddings=vectors, embedding_origin=origin)
+    return replace(samples, embeddings=vectors, embedding_origin=origin).read_as(embeddings=_span(sets[0]))
 
 
-def _numbered_vectors(samples: Samples) -> Floats | None:
+def with_yearly_sets(samples: Samples, asked: int | None, dated: bool) -> Samples:
+    """If the table has a set for each year, each row takes that of its own year, or the nearest."""
+    if samples.embeddings is not None or not (sets := _by_year(_sets(samples))):
+        return samples
+    available, listed = np.array(list(sets)), ", ".join(map(str, sets))
+    if samples.year is None and not dated:
+        samples = replace(samples, year=np.full(len(samples), available[-1])).read_as(year=str(available[-1]))
+    if samples.year is None or asked not in (None, *sets):
+        raise InputError(
+            f"{samples.name} has a set of embeddings for each of {listed}. "
+            "Give --year one of these, or the column of each row's year."
+        )
+    nearest = available[np.abs(samples.year[:, None] - available).argmin(axis=1)]
+    if (moved := nearest != samples.year).any():
+        samples = samples.noting(f"{moved.sum():,} rows have no set of embeddings for their year, and use the nearest.")
+    vectors, used = np.empty((len(samples), EMBEDDING.width), np.float32), np.unique(nearest).tolist()
+    for year in used:
+        vectors[nearest == year] = _vectors(replace(samples, rows=samples.rows[nearest == year]), sets[year])
+    spans = ", ".join(_span(sets[year]) for year in used)
+    return replace(samples, embeddings=vectors).read_as(embeddings=f"{spans}, by each row's year")
+
+
+def _span(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
+
+
+def _by_year(sets: list[list[str]]) -> dict[int, list[str]]:
+    """The sets in order of their years, if their names differ in nothing else."""
+    for pattern in _YEARS_IN_NAMES:
+        found = [re.split(pattern, " ".join(words(names[0]))) for names in sets]
+        if len(sets) > 1 and all(len(parts) == 3 and parts[::2] == found[0][::2] for parts in found):
+            return dict(sorted((2000 + int(parts[1][-2:]), names) for parts, names in zip(found, sets, strict=True)))
+    return {}
+
+
+def _sets(samples: Samples) -> list[list[str]]:
+    """The columns of each set: one whose cells are lists, as in Parquet, or one for each band."""
+    some = looked_at(samples)
+    listed = {
+        column: sure
+        for column in samples.table.columns
+        if (sure := sureness(column, _LISTED)) and _are_lists(some, column).any()
+    }
+    if listed:
+        return [[column] for column, sure in listed.items() if sure == max(listed.values())]
     families = dimension_families(samples.table)
     complete = {
         affixes: [columns[number] for number in sorted(columns)]
@@ -53,7 +104,7 @@ def _numbered_vectors(samples: Samples) -> Floats | None:
         if len(columns) == EMBEDDING.width and max(columns) - min(columns) == EMBEDDING.width - 1
     }
     if _OFFICIAL in complete:
-        return _vectors(samples, complete[_OFFICIAL])
+        return [complete[_OFFICIAL]]
     for affixes, columns in families.items():
         many = len(columns) >= 16 or (affixes == _OFFICIAL and set(EMBEDDING.bands[:2]) <= set(columns.values()))
         if many and affixes not in complete and _SURELY_EMBEDDINGS.fullmatch(affixes[0]):
@@ -64,36 +115,28 @@ def _numbered_vectors(samples: Samples) -> Floats | None:
                 + (f": {', '.join(absent[:5])}{' ...' * (len(absent) > 5)} missing" if absent else "")
                 + f". Export all {EMBEDDING.width}, or remove them all."
             )
-    # So many numbered columns may as well be a spectrum. Embeddings have both signs and a length near 1.
-    found = {}
-    for (prefix, _), names in complete.items():
-        vectors = _vectors(samples, names)
-        lengths = pd.Series(np.linalg.norm(vectors, axis=1))
-        if _SURELY_EMBEDDINGS.fullmatch(prefix) or (0.7 < lengths.median() < 1.1 and (vectors < 0).any()):
-            found[names[0]] = vectors
-    if len(found) > 1:
-        raise InputError(
-            f"{samples.name} has several sets of embeddings, starting at {' and '.join(found)}. "
-            f"Name the one to use {EMBEDDING.band_range}."
-        )
-    return next(iter(found.values()), None)
+    return [
+        names
+        for (prefix, _), names in complete.items()
+        if _SURELY_EMBEDDINGS.fullmatch(prefix) or _look_like_embeddings(_vectors(some, names))
+    ]
 
 
-def _listed_vectors(samples: Samples) -> Floats | None:
-    """From one column whose cells are lists, as in Parquet."""
-    column = recognise(samples.table.columns, "embeddings?")
-    if column is None:
-        return None
+def _look_like_embeddings(vectors: Floats) -> bool:
+    """So many numbered columns may as well be a spectrum. Embeddings have both signs and a length near 1."""
+    return bool(0.7 < pd.Series(np.linalg.norm(vectors, axis=1)).median() < 1.1 and (vectors < 0).any())
+
+
+def _are_lists(samples: Samples, column: str) -> Flags:
     listed = samples.table[column].iloc[samples.rows].tolist()
-    whole = [np.shape(cell) == (EMBEDDING.width,) for cell in listed]
-    if not any(whole):
-        return None
-    vectors = np.full((len(samples), EMBEDDING.width), np.nan, np.float32)
-    vectors[whole] = [cell for cell, is_whole in zip(listed, whole, strict=True) if is_whole]
-    return _decoded(vectors)
+    return np.array([np.shape(cell) == (EMBEDDING.width,) for cell in listed], bool)
 
 
 def _vectors(samples: Samples, names: list[str]) -> Floats:
+    if len(names) == 1:
+        vectors, whole = np.full((len(samples), EMBEDDING.width), np.nan, np.float32), _are_lists(samples, names[0])
+        vectors[whole] = np.reshape(samples.table[names[0]].iloc[samples.rows[whole]].tolist(), (-1, EMBEDDING.width))
+        return _decoded(vectors)
     by_dimension = np.empty((EMBEDDING.width, len(samples)), np.float32)
     for values, name in zip(by_dimension, names, strict=True):
         column = require_column(samples, name)

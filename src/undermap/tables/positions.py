@@ -1,107 +1,63 @@
 """Where each row lies."""
 
-import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyproj import CRS
-from pyproj.exceptions import CRSError, ProjError
 lazy import geopandas
 lazy import shapely
 
-from undermap.core.arrays import Flags, Floats
+from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
-from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, reproject, same_crs, wrap_longitude
+from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, same_crs, wrap_longitude
 from undermap.options import TableOptions
 from undermap.tables import cells
-from undermap.tables.cells import Cells, as_text, missing_codes, tidy
-from undermap.tables.columns import (
-    key,
-    labels,
-    list_columns,
-    read_cells,
-    recognise,
-    refuse_cells,
-    refuse_unreadable,
-    require_column,
-)
+from undermap.tables.angles import Angles, read_angles
+from undermap.tables.axes import Pair, coordinate_columns, coordinate_pairs
+from undermap.tables.cells import as_text, missing_codes
+from undermap.tables.columns import key, list_columns, read_cells, refuse_cells, refuse_unreadable, require_column
+from undermap.tables.one_column import column_of_both, column_of_shapes, split_in_two
+from undermap.tables.roles import DOUBTFUL, between, looked_at
+from undermap.tables.rounding import rounding_step
 from undermap.tables.samples import Samples
-
-_BEFORE = "(th|gps|site|station|sta|sample|point|well|surface|decimal|dec|dd|geo|wgs84|coord)?"
-_AFTER = "(dd|dms|deg|degrees?|dec|decimal|decimaldegrees?|grad|gps|wgs84|wgs|84|83|4326|nad83|gda94|e|n|x|y){0,2}"
-_LONGITUDE = "lon|long|lng|longitude?|longitudine|lange|laenge|langengrad|laengengrad|geolange|lengtegraad"
-_LATITUDE = "lat|latitude?|latitudine|breite|breitengrad|breedtegraad"
-_LONGITUDE += "|dlugosc(geograficzna)?|boylam|bujur|долгота|经度|經度|経度|" + key("경도")
-_LATITUDE += "|szerokosc(geograficzna)?|enlem|lintang|широта|纬度|緯度|" + key("위도")
-_DEGREES = [
-    ("lon", "lat"),
-    ("longitude", "latitude"),
-    (f"{_BEFORE}({_LONGITUDE}){_AFTER}", f"{_BEFORE}({_LATITUDE}){_AFTER}"),
-    ("decimallo", "decimalla"),
-    (".*longitude.*", ".*latitude.*"),
-]
-_GRID = [
-    (
-        "(utm|mga)?(easting|east|rechtswert|ostwert|este)m?|utme",
-        "(utm|mga)?(northing|north|hochwert|nordwert|norte)m?|utmn",
-    ),
-    tuple(f"(point|coord|coordenada|utm|gps)?{axis}(coord|coordinate|koordinate|utm|wgs84|m)?" for axis in "xy"),
-]
-_GEOMETRY = "geo|geometry|geom|thegeom|wkt|wktgeom"
-_ANGLE = re.compile(
-    r"(?P<before>[NSEWO]?) ?(?P<sign>[-+]?)(?P<degrees>\d{1,3}(?:[.,]\d+)?)"
-    r"(?:(?:[ °˚od:]|deg){1,3}(?P<minutes>\d\d?(?:[.,]\d+)?)(?:[ '′’m:]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?)?"
-    r"""[ °˚o'′’"″”ms]{0,4}(?P<after>[NSEWOnew]?)"""
+from undermap.tables.systems import (
+    CRS_REMEDY,
+    declared_crs,
+    from_row_datums,
+    from_row_systems,
+    is_projected,
+    stated_system,
+    to_wgs84,
 )
-_OLD_DATUMS = {"nad27": "EPSG:4267", "epsg4267": "EPSG:4267", "nad1927": "EPSG:4267"}
-_CRS_REMEDY = "Give their reference system with --crs, such as --crs EPSG:32755"
+
+_SAME_PLACE = 150.0  # metres between two datums, or between a planned place and the one reached
+_FEW = 0.05  # of the rows may be slips. More are a notation that was not understood.
 
 
-def coordinate_columns(columns: Sequence[str], projected: bool = False) -> tuple[str, str] | None:
-    """The columns of x and y, if their names are known."""
-    for patterns in [*_GRID, *_DEGREES] if projected else [*_DEGREES, *_GRID]:
-        x, y = (recognise(columns, pattern) for pattern in patterns)
-        if x and y and x != y:
-            return x, y
-    return None
+def locate(samples: Samples, options: TableOptions, *, several: bool = False) -> Samples:
+    """``samples`` with longitudes and latitudes, less the rows that have no usable position.
 
-
-def locate(samples: Samples, options: TableOptions) -> Samples:
-    """``samples`` with longitudes and latitudes, less the rows that have no usable position."""
-    crs = _declared_crs(options.crs)
-    projected = crs is not None and not parse_crs(crs).is_geographic
-    shapes = None if options.x or options.y else _own_geometry(samples.table)
-    names = None if shapes is not None else _named_columns(samples, options, projected)
-    if names:
-        samples = _from_columns(samples, *names, projected)
-    else:
-        samples, crs = _from_geometry(samples, _text_geometry(samples) if shapes is None else shapes, crs)
-        projected = crs is not None and not parse_crs(crs).is_geographic
-    x, y = samples.lon, samples.lat
-    coded = missing_codes(x) & (np.abs(x) > 360) | missing_codes(y) & (np.abs(y) > 90)
-    samples = samples.without(coded, "the position is a missing-value code")
-    samples = samples.without((samples.lon == 0) & (samples.lat == 0), "the position is (0, 0)")
-    if not len(samples):
-        return samples
-    x_name, y_name = names or ("x", "y")
-    if crs is None and names and recognise(names, "easting|northing|rechtswert|hochwert"):
-        raise InputError(f"{samples.name}: {x_name} and {y_name} are not degrees. {_CRS_REMEDY}.")
-    if projected:
-        _refuse_degrees(samples, x_name, y_name, str(crs))
-    else:
-        samples = _checked_degrees(samples, x_name, y_name)
-    metres = parse_crs(str(crs)).axis_info[0].unit_conversion_factor if projected else METRES_PER_DEGREE
-    step = _rounding(samples.lon, samples.lat) * metres
-    lon, lat = _to_wgs84(samples, crs) if crs else _from_row_datums(samples)
-    samples = replace(samples, lon=lon, lat=lat, coordinate_step=step)
-    samples = samples.without(~np.isfinite(lon + lat), "the position is outside its reference system")
-    samples = replace(samples, lon=wrap_longitude(samples.lon))
-    if names and (crs or names != coordinate_columns(samples.table.columns)):
-        return replace(samples, positions=every_position(samples))
-    return samples
+    If it is one of ``several`` tables, --crs may be meant for another, and yields to what this one says of itself.
+    """
+    crs = declared_crs(options.crs)
+    if options.x or options.y:
+        return _from_columns(samples, _given_pair(samples, options), crs, several)
+    if (shapes := _own_geometry(samples.table)) is not None:
+        return _from_geometry(samples, str(geometry_name(samples.table)), shapes, crs, several)
+    pairs = _possible_pairs(samples, crs)
+    if not any(pair.sureness > DOUBTFUL for pair in pairs) and (column := column_of_shapes(samples)):
+        return _from_geometry(samples, column, _text_geometry(samples, column), crs, several)
+    if not pairs:
+        if (column := column_of_both(samples)) is None:
+            raise InputError(
+                f"No coordinates were recognised in {samples.name}. Name their columns with --x and --y. "
+                f"Its columns are: {list_columns(samples.table)}."
+            )
+        pairs = [Pair(column, column, True, DOUBTFUL)]
+    samples, pair = _chosen(samples, pairs, crs, several) if len(pairs) > 1 else (samples, pairs[0])
+    return _from_columns(samples, pair, crs, several)
 
 
 def every_position(samples: Samples) -> pd.DataFrame:
@@ -111,73 +67,150 @@ def every_position(samples: Samples) -> pd.DataFrame:
     return pd.DataFrame({"lon": samples.lon, "lat": samples.lat}, samples.rows).reindex(samples.table.index)
 
 
-def _declared_crs(given: Any) -> str | None:
-    try:
-        return None if given is None else CRS.from_user_input(given).to_string()
-    except CRSError:
-        raise InputError(f"--crs {given!r} is not a known reference system. Give a code such as EPSG:32755.") from None
-
-
-def _named_columns(samples: Samples, options: TableOptions, projected: bool) -> tuple[str, str] | None:
-    x, y = coordinate_columns(samples.table.columns, projected) or (None, None)
-    x, y = options.x or x, options.y or y
-    if x is None and y is None:
-        return None
-    if x is None or y is None or key(x) == key(y):
+def _given_pair(samples: Samples, options: TableOptions) -> Pair:
+    given = {
+        axis: require_column(samples, name, f"--{axis}") for axis, name in (("x", options.x), ("y", options.y)) if name
+    }
+    x, y = given.get("x"), given.get("y")
+    pairs = coordinate_pairs(samples.table.columns)
+    for pair in pairs:
+        if x in (None, pair.x) and y in (None, pair.y):
+            return pair
+    if len(named := set(given.values())) == 1 and (column := column_of_both(samples, *named)):
+        return Pair(column, column, True, DOUBTFUL)
+    usual = _possible_pairs(samples, declared_crs(options.crs))
+    x, y = (x or usual[0].x, y or usual[0].y) if usual else (x, y)
+    if x is None or y is None or x == y:
         raise InputError(
             f"Give both --x and --y, as two of the columns of {samples.name}: {list_columns(samples.table)}."
         )
-    return require_column(samples, x, "--x"), require_column(samples, y, "--y")
+    return Pair(x, y, False, DOUBTFUL)
 
 
-def _from_columns(samples: Samples, x_name: str, y_name: str, projected: bool) -> Samples:
-    x, y = (_coordinates(samples, name, sides, projected) for name, sides in ((x_name, "EWO"), (y_name, "NS")))
-    blank = (x.kinds == cells.EMPTY) | (y.kinds == cells.EMPTY)
-    for name, found in ((x_name, x), (y_name, y)):
-        kinds = np.where(np.isin(found.kinds, (cells.BELOW, cells.ABOVE)), cells.TEXT, found.kinds)
-        refuse_unreadable(samples, name, replace(found, kinds=np.where(blank, cells.EMPTY, kinds)))
-    return replace(samples, lon=x.values, lat=y.values).without(blank, "no position")
+def _possible_pairs(samples: Samples, crs: str | None) -> list[Pair]:
+    """The likeliest first. Beside degrees, X and Y in no known system may be metres within a plot."""
+    pairs, some = coordinate_pairs(samples.table.columns), looked_at(samples)
+    pairs = [
+        pair
+        for pair in pairs
+        if pair.sureness or all(between(1e4, 1e8)(some, name).sum() > len(some) / 2 for name in pair[:2])
+    ]
+    if is_projected(crs):
+        stated = {pair: stated_system(some, pair.x) for pair in pairs}
+        return sorted(pairs, key=lambda p: (p.in_degrees, not same_crs(stated[p] or WGS84, str(crs)), bool(stated[p])))
+    return [pair for pair in pairs if pair.in_degrees or stated_system(some, pair.x)] or pairs
 
 
-def _coordinates(samples: Samples, column: str, sides: str, projected: bool) -> Cells:
-    """Numbers, or angles such as 34°17'16.7"S."""
-    found = read_cells(samples, column)
-    if projected:
-        return found
-    values, kinds = found.values.copy(), found.kinds.copy()
-    # No angle has thousands, so a mark in one is always decimal.
-    retry = np.flatnonzero(
-        (kinds != cells.EMPTY) & ((kinds != cells.NUMBER) | bool(found.unit) | (np.abs(values) > 999))
-    )
-    letters = np.full(len(values), "")
-    for index, text in zip(retry, as_text(samples.table[column].iloc[samples.rows[retry]]).tolist(), strict=True):
-        if angle := _angle(text):
-            (values[index], letters[index]), kinds[index] = angle, cells.NUMBER
-        elif found.unit and key(found.unit) not in ("deg", "degrees"):
-            kinds[index] = cells.TEXT
-    swapped = "is on the other axis, so latitude and longitude look swapped. Exchange them with --x and --y"
-    refuse_cells(samples, column, ~np.isin(letters, ["", *sides]), swapped)
-    is_german = bool(recognise([column], "(geo)?lae?nge.*"))
-    refuse_cells(
-        samples, column, (letters == "O") & (not is_german), "may be east (Ost) or west (Ouest, Oeste). Write E or W"
-    )
-    if re.search(r"[(\[°_ ](w|west|s|south)[)\]]?$", column, re.IGNORECASE) and not (values < 0).any():
-        values = -values
-    return Cells(values, kinds)
+def _chosen(samples: Samples, pairs: list[Pair], crs: str | None, several: bool) -> tuple[Samples, Pair]:
+    """The first pair that places most rows. Another that is as plausible must put them in the same places."""
+    some, tried = looked_at(samples), {}
+    for pair in pairs:
+        with suppress(InputError):
+            tried[pair] = _from_columns(some, pair, crs, several)
+    fullest = max(map(len, tried.values()), default=0)
+    if not fullest:
+        return samples, pairs[0]
+    best, *others = [pair for pair, placed in tried.items() if len(placed) >= fullest / 2]
+    if best != pairs[0]:
+        samples = samples.noting(f"{pairs[0]} place too few rows, so {best} were read.")
+    # undermap's own tables keep the user's columns, and add the position that was read from them.
+    is_own = best[:2] == ("lon", "lat") and "status" in samples.table.columns
+    for other in [pair for pair in others if pair.in_degrees == best.in_degrees]:
+        first, second = tried[best], tried[other]
+        _, here, there = np.intersect1d(first.rows, second.rows, return_indices=True)
+        apart = np.median(np.linalg.norm(first.xyz[here] - second.xyz[there], axis=1)) if len(here) else 0
+        if apart <= max(_SAME_PLACE, min(max(first.coordinate_step, second.coordinate_step), METRES_PER_DEGREE / 10)):
+            best = other if first.coordinate_step > max(second.coordinate_step, _SAME_PLACE) else best
+        elif is_own or other.gives_way_to(best):
+            samples = samples.noting(f"{other} lie elsewhere, and were not used. --x and --y would choose them.")
+        else:
+            raise InputError(
+                f"{samples.name} has two positions for each row, about {apart / 1000:,.1f} km apart: {best.x!r} and "
+                f"{best.y!r}, or {other.x!r} and {other.y!r}. Choose with --x and --y."
+            )
+    return samples, best
 
 
-def _angle(text: str) -> tuple[float, str] | None:
-    match = _ANGLE.fullmatch(tidy(text.replace("\u00b4", "'")))
-    if match is None or (match["before"] and match["after"]):
-        return None
-    degrees, minutes, seconds = (
-        float((match[part] or "0").replace(",", ".")) for part in ("degrees", "minutes", "seconds")
-    )
-    side = (match["before"] or match["after"]).upper()
-    if minutes > 60 or seconds > 60 or (match["sign"] == "-" and side in ("N", "E")):
-        return None
-    sign = -1 if match["sign"] == "-" or side in ("S", "W") else 1
-    return sign * (degrees + minutes / 60 + seconds / 3600), side
+def _from_columns(samples: Samples, pair: Pair, crs: str | None, several: bool) -> Samples:
+    stated = stated_system(samples, pair.x)
+    if crs and stated and not several and not same_crs(crs, stated):
+        samples = samples.noting(f"{pair} seem to be in {parse_crs(stated).name}, and were read in {crs} as asked.")
+    is_stated = bool(stated) and (several or not crs)
+    crs = stated if is_stated else crs
+    parts, x_name, y_name = (samples, pair.x, pair.y) if pair.x != pair.y else split_in_two(samples, pair.x, crs)
+    if is_projected(crs) and (several or is_stated) and _hold_degrees(parts, x_name, y_name):
+        crs, is_stated = None, False
+    if is_projected(crs):
+        x, y = (Angles(read_cells(parts, name), name, {}) for name in (x_name, y_name))
+    else:
+        x, y = read_angles(parts, x_name, y_name)
+    reasons = _faults(parts, {x_name: x, y_name: y})
+    samples, kept = replace(samples, lon=x.cells.values, lat=y.cells.values), np.ones(len(samples), bool)
+    for reason, unusable in reasons.items():
+        samples, kept = samples.without(unusable[kept], reason), kept & ~unusable
+    if crs is None and any(word in key(x_name) for word in ("easting", "rechtswert")) and "wgs" not in key(x_name):
+        raise InputError(f"{samples.name}: {pair} are not degrees. {CRS_REMEDY}.")
+    samples = _placed(samples, x_name, y_name, crs, is_stated=is_stated)
+    samples = samples.read_as(position=f"{x.source} and {y.source}, in {_system_name(crs)}")
+    # A table that is written from this one has no options and no row of units.
+    if crs or pair.x in samples.units_row or pair[:2] != coordinate_columns(samples.table.columns):
+        return replace(samples, positions=every_position(samples))
+    return samples
+
+
+def _hold_degrees(samples: Samples, x_name: str, y_name: str) -> bool:
+    some = looked_at(samples)
+    sizes = np.abs([read_cells(some, name).values for name in (x_name, y_name)]).max(axis=0)
+    return (sizes > 360).sum() <= (sizes <= 360).sum()
+
+
+def _faults(samples: Samples, axes: dict[str, Angles]) -> dict[str, Flags]:
+    blank = np.any([axis.cells.kinds == cells.EMPTY for axis in axes.values()], axis=0)
+    reasons = {"no position": blank}
+    for name, axis in axes.items():
+        kinds = axis.cells.kinds
+        unreadable = ~blank & (kinds != cells.NUMBER)
+        if unreadable.sum() > max(_FEW * len(samples), len(samples) > 1):
+            kinds = np.where(np.isin(kinds, (cells.BELOW, cells.ABOVE)), cells.TEXT, kinds)
+            refuse_unreadable(samples, name, replace(axis.cells, kinds=np.where(blank, cells.EMPTY, kinds)))
+        reasons[f"{axis.source} cannot be read as a coordinate"] = unreadable
+        for reason, rows in axis.faults.items():
+            reasons[reason] = rows | reasons.get(reason, False)
+    return reasons
+
+
+def _placed(samples: Samples, x_name: str, y_name: str, crs: str | None, *, is_stated: bool = False) -> Samples:
+    """``samples`` on WGS84, from the coordinates as they were written."""
+    x, y = samples.lon, samples.lat
+    coded = missing_codes(x) & (np.abs(x) > 360) | missing_codes(y) & (np.abs(y) > 90)
+    samples = samples.without(coded, "the position is a missing-value code")
+    samples = samples.without((samples.lon == 0) & (samples.lat == 0), "the position is (0, 0)")
+    if not len(samples):
+        return samples
+    if crs and is_projected(crs):
+        if (small := _are_small(samples)).all() and not crs.startswith("+"):
+            raise InputError(
+                f"{_example(samples, small, x_name, y_name)} look like degrees, but {parse_crs(crs).name} is "
+                "projected. Give --crs EPSG:4326, or name the projected columns with --x and --y."
+            )
+        step = rounding_step(samples.lon, samples.lat, parse_crs(crs).axis_info[0].unit_conversion_factor)
+        samples = from_row_systems(samples, crs, x_name if is_stated else None)
+    else:
+        samples = _checked_degrees(samples, x_name, y_name)
+        step = rounding_step(samples.lon, samples.lat, METRES_PER_DEGREE)
+        samples = to_wgs84(samples, crs) if crs else from_row_datums(samples)
+    samples = samples.without(~np.isfinite(samples.lon + samples.lat), "the position is outside its reference system")
+    return replace(samples, lon=wrap_longitude(samples.lon), coordinate_step=step)
+
+
+def _are_small(samples: Samples) -> Flags:
+    return ~((np.abs(samples.lon) > 360) | (np.abs(samples.lat) > 90))
+
+
+def _system_name(crs: str | None) -> str:
+    if crs is None or same_crs(crs, WGS84):
+        return "degrees on WGS84"
+    return f"{parse_crs(crs).name} ({crs})" if crs.startswith("EPSG") else crs[:80]
 
 
 def geometry_name(table: pd.DataFrame) -> str | None:
@@ -192,52 +225,42 @@ def _own_geometry(table: pd.DataFrame) -> Any:
     return None if shapes is None or (shapes.isna() | shapes.is_empty).all() else shapes
 
 
-def _text_geometry(samples: Samples) -> Any:
+def _text_geometry(samples: Samples, column: str) -> Any:
     """Shapes from a column of GeoJSON, as Earth Engine writes, or of WKT."""
-    column = recognise(samples.table.columns, _GEOMETRY)
-    if column is None:
-        raise InputError(
-            f"No coordinates were recognised in {samples.name}. Name their columns with --x and --y. "
-            f"Its columns are: {list_columns(samples.table)}."
-        )
     text = as_text(samples.table[column]).to_numpy(object)
     is_json = np.array([cell.startswith("{") for cell in text])
     shapes = np.empty(len(text), object)
     shapes[is_json] = shapely.from_geojson(text[is_json], on_invalid="ignore")
     shapes[~is_json] = shapely.from_wkt(text[~is_json], on_invalid="ignore")
     unreadable = (shapely.is_missing(shapes) & (text != ""))[samples.rows]
-    refuse_cells(samples, column, unreadable, "is neither GeoJSON nor WKT. Correct it, or name --x and --y")
+    if unreadable.sum() > max(_FEW * len(samples), len(samples) > 1):
+        refuse_cells(samples, column, unreadable, "is neither GeoJSON nor WKT. Correct it, or name --x and --y")
     return geopandas.GeoSeries(shapes).array
 
 
-def _from_geometry(samples: Samples, shapes: Any, crs: str | None) -> tuple[Samples, str | None]:
+def _from_geometry(samples: Samples, column: str, shapes: Any, crs: str | None, several: bool) -> Samples:
     own = shapes.crs.to_string() if shapes.crs and (shapes.crs.is_geographic or shapes.crs.is_projected) else None
-    if crs and own and not same_crs(crs, own):
+    if crs and own and not several and not same_crs(crs, own):
         samples = samples.noting(f"{samples.name} declares {shapes.crs.name}, and was read in {crs} as asked.")
-    crs, points = crs or own, np.array(shapes, object)
+    points = np.array(shapes, object)
     points[shapely.is_empty(points)] = None
     if (extended := shapely.get_type_id(points) > 0).any():
         points[extended] = shapely.point_on_surface(points[extended])
         samples = samples.noting(f"{extended.sum():,} shapes are not points: each stands at one point in its middle.")
-    x, y = shapely.get_x(points), shapely.get_y(points)
-    lon, lat = _to_wgs84(replace(samples, lon=x, lat=y), crs or WGS84)
-    positions = pd.DataFrame({"lon": lon, "lat": lat}).replace([np.inf, -np.inf], np.nan)
-    x, y = x[samples.rows], y[samples.rows]
-    return replace(samples, lon=x, lat=y, positions=positions).without(np.isnan(x + y), "no position"), crs
+    every = replace(samples, lon=shapely.get_x(points), lat=shapely.get_y(points))
+    if several and (own or (is_projected(crs) and _are_small(every).all())):
+        crs = None
+    crs = crs or own
+    moved = to_wgs84(every, crs or WGS84)
+    positions = pd.DataFrame({"lon": moved.lon, "lat": moved.lat}).replace([np.inf, -np.inf], np.nan)
+    x, y = every.lon[samples.rows], every.lat[samples.rows]
+    samples = replace(samples, lon=x, lat=y, positions=positions).without(np.isnan(x + y), "no position")
+    return _placed(samples, "x", "y", crs).read_as(position=f"{column}, in {_system_name(crs)}")
 
 
 def _example(samples: Samples, wrong: Flags, x_name: str, y_name: str) -> str:
     first = int(wrong.argmax())
     return f"{samples.place(first)}: {x_name} {samples.lon[first]:.10g} and {y_name} {samples.lat[first]:.10g}"
-
-
-def _refuse_degrees(samples: Samples, x_name: str, y_name: str, crs: str) -> None:
-    small = (np.abs(samples.lon) <= 360) & (np.abs(samples.lat) <= 90)
-    if small.all() and not crs.startswith("+"):
-        raise InputError(
-            f"{_example(samples, small, x_name, y_name)} look like degrees, but {parse_crs(crs).name} is projected. "
-            "Give --crs EPSG:4326, or name the projected columns with --x and --y."
-        )
 
 
 def _checked_degrees(samples: Samples, x_name: str, y_name: str) -> Samples:
@@ -255,35 +278,5 @@ def _checked_degrees(samples: Samples, x_name: str, y_name: str) -> Samples:
             f"exceed 90 (so in {swapped.sum():,} of {len(samples):,} rows). {remedy or 'Exchange them in the file'}."
         )
     if impossible.mean() >= 0.5:
-        raise InputError(f"{_example(samples, impossible, x_name, y_name)} are not degrees. {_CRS_REMEDY}.")
+        raise InputError(f"{_example(samples, impossible, x_name, y_name)} are not degrees. {CRS_REMEDY}.")
     return samples.without(impossible, "the position is not on the globe")
-
-
-def _to_wgs84(samples: Samples, crs: str) -> tuple[Floats, Floats]:
-    try:
-        return reproject(samples.lon, samples.lat, crs, WGS84)
-    except ProjError:
-        raise InputError(f"The positions in {samples.name} cannot be placed on the globe. {_CRS_REMEDY}.") from None
-
-
-def _from_row_datums(samples: Samples) -> tuple[Floats, Floats]:
-    """Compilations give a datum for each row. NAD27 lies up to 100 m from WGS84; newer ones within a metre or two."""
-    lon, lat = samples.lon.copy(), samples.lat.copy()
-    if column := recognise(samples.table.columns, "srs|(horizontal|geodetic)?datum"):
-        index, datums = pd.factorize(labels(samples, column))
-        for position, datum in enumerate(datums):
-            if crs := _OLD_DATUMS.get(key(datum)):
-                rows = index == position
-                lon[rows], lat[rows] = reproject(lon[rows], lat[rows], crs, WGS84)
-    return lon, lat
-
-
-def _rounding(x: Floats, y: Floats) -> float:
-    """The coarsest step, decimal or in minutes or seconds, that most positions are multiples of; else 0."""
-    every = len(x) // 2000 + 1
-    both = np.stack([x[::every], y[::every]])
-    for step in (1000, 100, 10, 1, 0.1, 1 / 60, 0.01, 1e-3, 1 / 3600, 1e-4, 1e-5, 1e-6):
-        multiples = np.rint(both / step)
-        if ((np.abs(both / step - multiples) < 1e-4) & multiples.any()).all(axis=0).mean() > 0.5:
-            return step
-    return 0.0

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undermap.core.arrays import Flags, Floats
+from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.errors import InputError
 from undermap.tables import cells
-from undermap.tables.cells import missing_codes
-from undermap.tables.columns import bare_key, key, labels, read_cells, require_column, words
+from undermap.tables.cells import BLANK, as_text, missing_codes
+from undermap.tables.columns import bare_key, key, read_cells, require_column, words
 from undermap.tables.samples import Samples
 
 _ROWS_LOOKED_AT = 2000
 _MOSTLY = 0.5
+DOUBTFUL = 1  # the sureness of a name that only holds the role's word
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,10 @@ def column_for(samples: Samples, role: Role, given: str | None = None) -> tuple[
     found = candidates(samples, role)
     if not found:
         return samples, None
-    fullest = max(each.suitable for each in found)
-    best, *others = [each for each in found if each.suitable >= _MOSTLY * fullest]
+    best, *others = plausible(found)
     for other in others:
         if other[1:3] == best[1:3] and not _alike(samples, best.column, other.column):
-            remedy = f"Choose one with {role.option}" if role.option else "Rename the one that is not"
-            raise InputError(
-                f"{samples.name} has both {best.column!r} and {other.column!r}, and either could be the {role.name}. "
-                f"{remedy}."
-            )
+            raise either(samples, role, best.column, other.column)
     if best is not found[0]:
         samples = samples.noting(
             f"{best.column} was taken as the {role.name}, as {found[0].column} has a usable value in only "
@@ -82,13 +78,26 @@ def candidates(samples: Samples, role: Role) -> list[Evidence]:
     some = looked_at(samples)
     found = []
     for column in samples.table.columns:
-        if sureness := _sureness(str(column), role):
-            filled = labels(some, column) != ""
+        if sure := sureness(str(column), role):
+            filled = texts(some, column) != ""
             suitable = filled if role.holds is None else role.holds(some, column)
-            if sureness > 1 or suitable.sum() > _MOSTLY * filled.sum():
+            if sure > DOUBTFUL or suitable.sum() > _MOSTLY * filled.sum():
                 has_units = bool(role.states_units and role.states_units(column))
-                found.append(Evidence(column, sureness, has_units, suitable.sum() / max(len(some), 1)))
+                found.append(Evidence(column, sure, has_units, suitable.sum() / max(len(some), 1)))
     return sorted(found, key=lambda each: (-each.name, -each.has_units))
+
+
+def plausible(found: list[Evidence]) -> list[Evidence]:
+    """Those that are not nearly empty beside the fullest."""
+    fullest = max(each.suitable for each in found)
+    return [each for each in found if each.suitable >= _MOSTLY * fullest]
+
+
+def either(samples: Samples, role: Role, first: str, second: str) -> InputError:
+    remedy = f"Choose one with {role.option}" if role.option else "Rename the one that is not"
+    return InputError(
+        f"{samples.name} has both {first!r} and {second!r}, and either could be the {role.name}. {remedy}."
+    )
 
 
 def looked_at(samples: Samples) -> Samples:
@@ -96,11 +105,23 @@ def looked_at(samples: Samples) -> Samples:
     return replace(samples, rows=samples.rows[:: len(samples) // _ROWS_LOOKED_AT + 1])
 
 
-def _sureness(column: str, role: Role) -> int:
+def texts(samples: Samples, column: str) -> Array:
+    """For ``Role.holds``: each row's text, and "" for a blank of any spelling."""
+    index, distinct = as_text(samples.table[column].iloc[samples.rows]).factorize()
+    return np.array(["" if BLANK.fullmatch(text) else text for text in distinct.tolist()], object)[index]
+
+
+def name_words(column: str) -> list[str]:
+    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))
+
+
+def sureness(column: str, role: Role) -> int:
+    """How well a name alone suits the role: 0 if not at all."""
+    spellings = key(column), bare_key(column)
     for rank, pattern in enumerate(role.names):
-        if any(re.fullmatch(pattern, spelling) for spelling in (key(column), bare_key(column))):
+        if any(re.fullmatch(pattern, spelling) for spelling in spellings):
             return len(role.names) - rank + 1
-    parts = words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))
+    parts = name_words(column)
 
     def has(pattern: str | None) -> bool:
         return pattern is not None and any(re.fullmatch(pattern, part) for part in parts)
@@ -112,5 +133,5 @@ def _alike(samples: Samples, first: str, second: str) -> bool:
     some = looked_at(samples)
     values: list[Floats] = [read_cells(some, column).values for column in (first, second)]
     if np.isnan(values).all():
-        return bool((labels(some, first) == labels(some, second)).all())
+        return bool((texts(some, first) == texts(some, second)).all())
     return bool(np.allclose(values[0], values[1], rtol=1e-6, equal_nan=True))

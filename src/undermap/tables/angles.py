@@ -1,0 +1,256 @@
+"""Angles as people write them: in one cell or in several, with west and south said anywhere."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from undermap.core.arrays import Array, Flags, Floats
+from undermap.core.errors import InputError
+from undermap.tables import cells
+from undermap.tables.axes import DEGREES, LATITUDE, LONGITUDE, MINUTES, SECONDS, SIDE, spelled, stems
+from undermap.tables.cells import BLANK, Cells, as_text, missing_codes, tidy
+from undermap.tables.columns import key, read_cells, refuse_cells
+from undermap.tables.roles import looked_at, texts
+from undermap.tables.samples import Samples
+
+_WORDS = {
+    "N": "north(?:ern)?|norte?|nord",
+    "S": "south(?:ern)?|su[rdl]",
+    "E": "east(?:ern)?|l?este?|ost",
+    "W": "west(?:ern)?|oeste|ouest|ovest",
+}
+_ANY_SIDE = f"(?i:{'|'.join(_WORDS.values())}|[nsewo])"
+_ANGLE = re.compile(
+    rf"(?P<before>{_ANY_SIDE}?) ?(?P<sign>[-+]?)(?P<degrees>\d{{1,3}}(?:[.,]\d+)?)"
+    r"(?:(?:[ °˚od:-]|deg){1,3}(?P<minutes>\d\d?(?:[.,]\d+)?)"
+    # An s is seconds only after an m, and an o is a degree sign only straight after the degrees.
+    r"(?: ?m ?(?P<lettered>\d\d?(?:[.,]\d+)?)s?|[ '′’:-]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?|o| ?deg)?"
+    rf"""[ °˚'′’"″”m]{{0,4}}(?P<after>{_ANY_SIDE}?)"""
+)
+_TWO_IN_ONE = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"([^;/|]+)[;/|]([^;/|]+)",
+        r"(.*\d.*?), (.+)",
+        r"([^,]*[.°][^,]*|[^,]+,[^,]+),([^,]*[.°][^,]*|[^,]+,[^,]+)",
+        r"([^a-z]+[nsew])[ ,]*([^a-z]+[nsew])",
+        r"([nsew][^a-z]+?)[ ,]*([nsew][^a-z]+)",
+        r"(\S+)\s+(\S+)",
+    )
+]
+
+
+class _Axis(NamedTuple):
+    names: str
+    positive: str
+    negative: str
+
+
+_AXES = _Axis(LONGITUDE, "E", "W"), _Axis(LATITUDE, "N", "S")
+
+
+class Angles(NamedTuple):
+    cells: Cells
+    source: str  # for the reading
+    faults: dict[str, Flags]  # the rows that cannot be placed, by reason
+
+
+def read_angles(samples: Samples, x: str, y: str) -> list[Angles]:
+    """The longitudes and the latitudes."""
+    some = looked_at(samples)
+    parts = [[column, *_minutes_and_seconds(some, column, axis)] for column, axis in zip((x, y), _AXES, strict=True)]
+    sides = _side_columns(some, parts)
+    x_words, y_words = (_header_words(samples, column) for column in (x, y))
+    # A letter in both names, as in S_lat and S_lon, is no hemisphere.
+    headers = x_words - (y_words & set("swo")), y_words - (x_words & set("swo"))
+    return [_read(samples, *each) for each in zip(parts, sides, headers, _AXES, strict=True)]
+
+
+def parse_angle(text: str) -> tuple[float, str] | None:
+    """Its degrees, negative only after a minus sign, and its hemisphere's letter, if any."""
+    match = _ANGLE.fullmatch(tidy(text.replace("\u00b4", "'").replace("º", "°")))
+    if match is None or (match["before"] and match["after"]):
+        return None
+    parts = match["degrees"], match["minutes"], match["seconds"] or match["lettered"]
+    degrees, minutes, seconds = (float((part or "0").replace(",", ".")) for part in parts)
+    if minutes > 60 or seconds > 60:
+        return None
+    value = degrees + minutes / 60 + seconds / 3600
+    return -value if match["sign"] == "-" else value, _letter(match["before"] or match["after"])
+
+
+def halves(text: str) -> tuple[str, str]:
+    """The two coordinates in one cell; else the cell twice, marked so that neither can be read."""
+    text = text.strip("()[] ")
+    for pattern in _TWO_IN_ONE:
+        if match := pattern.fullmatch(text):
+            return match[1].strip(), match[2].strip()
+    return ("", "") if BLANK.fullmatch(text) else (f"({text})", f"({text})")
+
+
+def _letter(word: str) -> str:
+    if len(word) < 2:
+        return word.upper()
+    return next((letter for letter, words in _WORDS.items() if re.fullmatch(words, word, re.IGNORECASE)), "")
+
+
+def _read(samples: Samples, columns: list[str], side: str | None, header: set[str], axis: _Axis) -> Angles:
+    column, *finer = columns
+    values, kinds, letters = _in_cells(samples, column)
+    source, faults = " + ".join(columns), {}
+    stated = _side_in_header(header, axis)
+    if finer:
+        _add_minutes(samples, finer, values, kinds)
+    if side:
+        source += f" + {side}"
+        letters = np.where(letters == "", _sides(samples, side, axis), letters)
+        if (letters == axis.negative).any() and not stated:
+            faults[f"{side} gives no hemisphere"] = (letters == "") & (values > 0)
+    if (letters == "O").any() or (stated == "O" and (values > 0).any()):
+        meant = _meaning_of_o(samples, column, (letters == "O") | (stated == "O"), axis)
+        letters[letters == "O"], stated = meant, meant if stated == "O" else stated
+    swapped = "is on the other axis, so latitude and longitude look swapped. Exchange them with --x and --y"
+    refuse_cells(samples, column, (letters != "") & (letters != axis.positive) & (letters != axis.negative), swapped)
+    if (unlettered := letters == "").all() and not finer and stated != axis.negative:
+        return Angles(Cells(values, kinds), source, faults)
+
+    real = ~missing_codes(values) | (np.abs(values) <= 360)
+    faults["the position's sign contradicts its hemisphere"] = real & (letters == axis.positive) & (values < 0)
+    if stated == axis.negative and (unlettered & real & (values > 0)).any():
+        source += f" ({'west' if stated == 'W' else 'south'})"
+        values = np.where(unlettered & real, _turned(samples, column, values, unlettered & real, header), values)
+    elif finer and (signed := real & (values < 0)).any() and not (signed & (values > -1)).any():
+        faults["0 degrees has no sign, and the minutes could lie on either side"] = unlettered & (np.abs(values) < 1)
+    return Angles(Cells(np.where(real & (letters == axis.negative), -np.abs(values), values), kinds), source, faults)
+
+
+def _in_cells(samples: Samples, column: str) -> tuple[Floats, Array, Array]:
+    found = read_cells(samples, column)
+    values, kinds, letters = found.values.copy(), found.kinds.copy(), np.full(len(samples), "")
+    # No angle has thousands, so a mark in one is always decimal.
+    retry = np.flatnonzero(
+        (kinds != cells.EMPTY) & ((kinds != cells.NUMBER) | bool(found.unit) | (np.abs(values) > 999))
+    )
+    for index, text in zip(retry, as_text(samples.table[column].iloc[samples.rows[retry]]).tolist(), strict=True):
+        if angle := parse_angle(text):
+            (values[index], letters[index]), kinds[index] = angle, cells.NUMBER
+        elif found.unit and key(found.unit) not in ("deg", "degrees"):
+            kinds[index] = cells.TEXT
+    return values, kinds, letters
+
+
+def _add_minutes(samples: Samples, columns: list[str], values: Floats, kinds: Array) -> None:
+    """In place. The sign may stand before any part, since a spreadsheet cannot hold -0."""
+    whole, negative, size = (values == np.rint(values)) & (np.abs(values) <= 360), np.signbit(values), np.abs(values)
+    for power, column in enumerate(columns, 1):
+        part = read_cells(samples, column)
+        blank = (part.kinds == cells.EMPTY) | missing_codes(part.values)
+        kinds[whole & ~blank & ~(np.abs(part.values) <= 60)] = cells.TEXT
+        kinds[whole & blank & (power == 1)] = cells.EMPTY
+        negative |= ~blank & (part.values < 0)
+        size += np.where(blank, 0, np.abs(part.values)) / 60**power
+    values[whole] = np.where(negative, -size, size)[whole]
+
+
+def _minutes_and_seconds(some: Samples, column: str, axis: _Axis) -> list[str]:
+    """The columns that go on from one of whole degrees: named for the same axis, or next to it."""
+    degrees = read_cells(some, column).values
+    if not (degrees == np.rint(degrees)).sum() > np.isfinite(degrees).sum() / 2:
+        return []
+    names, found = list(some.table.columns), [column]
+    if any(_is_named(name, column, axis, "max") for name in names):  # Then lat_min is the edge of a box.
+        return []
+    for unit in (f"{MINUTES}|m", f"{SECONDS}|s"):
+        named = [name for name in names if name not in found and _is_named(name, column, axis, unit)]
+        for name in names[names.index(found[-1]) + 1 :][:1]:
+            said = "".join(spelled(some.units_row.get(name) or re.sub(r" \[\d+\]$|^column \d+$|^Unnamed.*", "", name)))
+            if re.fullmatch(f"({unit}|)\\d?", said):
+                named.append(name)
+        sizes = (np.abs(read_cells(some, name).values) for name in named)
+        fitting = [name for name, size in zip(named, sizes, strict=True) if (size <= 60).sum() > (size > 60).sum()]
+        if not fitting:
+            break
+        found.append(fitting[0])
+    return found[1:]
+
+
+def _is_named(name: str, column: str, axis: _Axis, part: str) -> bool:
+    """Whether ``name`` is that of ``column`` with ``part`` in place of any word for degrees."""
+    own = stems(column, axis.names)
+    return any(
+        re.fullmatch(f"({part}){stem}|{stem}({part})", other)
+        for other in stems(name, axis.names, DEGREES)
+        for stem in own
+    )
+
+
+def _side_columns(some: Samples, parts: list[list[str]]) -> list[str | None]:
+    """Columns of N and S, and of E and W. One called aspect is none, unless each axis has one beside it."""
+    names = list(some.table.columns)
+    textual = [name for name, dtype in some.table.dtypes.items() if dtype.kind not in "biufM"]
+
+    def holds_sides(name: str, axis: _Axis) -> bool:
+        return name in textual and (_sides(some, name, axis) != "").sum() > 0.8 * (texts(some, name) != "").sum()
+
+    def is_named(name: str, column: str, axis: _Axis) -> bool:
+        bare = key(re.sub(r"(\.\d| \[\d+\])$", "", name))
+        own = "|".join(stems(column, axis.names) | {""})
+        return bool(
+            re.fullmatch(f"({own})(ns|ew|we|northsouth|eastwest|[ne]or[sw]|hemi?|hemis.*)(ns|ew)?({own})", bare)
+            or stems(name, axis.names, f"{SIDE}|[nsew]") & (stems(column, axis.names) | {""})
+        )
+
+    beside: list[str | None] = [None, None]
+    for edge, step in ((0, -1), (-1, 1)):
+        places = [names.index(columns[edge]) + step for columns in parts]
+        if all(0 <= at < len(names) and holds_sides(names[at], axis) for at, axis in zip(places, _AXES, strict=True)):
+            beside = [names[at] for at in places]
+    return [
+        near or next((n for n in textual if n != column and is_named(n, column, axis) and holds_sides(n, axis)), None)
+        for near, (column, *_), axis in zip(beside, parts, _AXES, strict=True)
+    ]
+
+
+def _sides(samples: Samples, column: str, axis: _Axis) -> Array:
+    """Each row's letter for this axis, from such as W, west or SW."""
+    index, distinct = pd.factorize(as_text(samples.table[column].iloc[samples.rows]))
+    own = {axis.positive, axis.negative} | ({"O"} if axis.negative == "W" else set())
+    said = (set(text.upper()) if re.fullmatch("[NS][EW]", text.upper()) else {_letter(key(text))} for text in distinct)
+    return np.array([next(iter(letters & own), "") for letters in said], "U1")[index]
+
+
+def _header_words(samples: Samples, column: str) -> set[str]:
+    glued = rf"(?:deg(?:rees?)?|{LONGITUDE}|{LATITUDE})([ws]|west|south)|([ws]|west|south)(?:{LONGITUDE}|{LATITUDE})"
+    words = spelled(column) + spelled(samples.units_row.get(column, ""))
+    return {match[1] or match[2] if (match := re.fullmatch(glued, word)) else word for word in words}
+
+
+def _side_in_header(header: set[str], axis: _Axis) -> str:
+    """Not where it names both sides, or says which is negative."""
+    letters = set(map(_letter, header))
+    if axis.positive in letters or header & {"negative", "neg", "minus"} or {"d", "m"} <= header:
+        return ""
+    return axis.negative if axis.negative in letters else "O" if axis.negative == "W" and "O" in letters else ""
+
+
+def _turned(samples: Samples, column: str, values: Floats, rows: Flags, header: set[str]) -> Floats:
+    """Under a header that says west, some may have a minus sign all the same."""
+    if header & {"positive", "pos"} or not (values[rows] < 0).any():
+        return -values
+    sizes = np.abs(values[rows & np.isfinite(values)])
+    if sizes.min() < np.ptp(sizes) / 2:
+        raise InputError(
+            f"{samples.name}: {column!r} says west or south, but has both signs, so either sign could mean that side. "
+            "Make west and south negative, and take the side out of the header."
+        )
+    return -np.abs(values)
+
+
+def _meaning_of_o(samples: Samples, column: str, rows: Flags, axis: _Axis) -> str:
+    if re.search("lae?nge|lengte", key(column)):
+        return "E"
+    if "longitud" not in spelled(column) and axis.negative == "W":
+        refuse_cells(samples, column, rows, "may be east (Ost) or west (Ouest, Oeste). Write E or W for O")
+    return "W"

@@ -1,0 +1,155 @@
+"""The reference system of a table's coordinates: given as an option, named in a header, or stated for each row."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyproj import CRS
+from pyproj.exceptions import CRSError, ProjError
+
+from undermap.core.errors import InputError
+from undermap.geo.globe import UTM_NORTH, UTM_SOUTH, WGS84, parse_crs, reproject, wrap_longitude
+from undermap.tables.columns import key
+from undermap.tables.roles import Role, candidates, looked_at, name_words, texts
+from undermap.tables.samples import Samples
+
+CRS_REMEDY = "Give their reference system with --crs, such as --crs EPSG:32755"
+
+_NAD27 = r"nad ?(19)?27|epsg ?4267"
+_NAMED = {
+    "nztm": 2193,
+    "nzmg": 27200,
+    r"osgb|\b[xyen]?bng": 27700,
+    r"lv ?95": 2056,
+    r"lv ?03|ch ?1903": 21781,
+    r"\b[xy]?l ?93|lamb(ert)? ?93": 2154,
+    r"\b[xy]?rd( ?new|[xy])?\b": 28992,
+    r"sweref ?(99)? ?(tm)?\b(?! \d)": 3006,
+    "tm ?35 ?fin": 3067,
+    r"etrs ?(89)? ?laea": 3035,
+}
+_BAND_S = (3.5e6, 4.45e6)  # northings at which 33S may be the band from 32 to 40° N
+_DATUM = Role("datum", None, ("srs|(horizontal|geodetic)?datum",))
+_CODE = Role("system", None, ("epsg(code)?|crs|srs|srid",))
+_ZONE = Role("zone", None, ("(utm|mga)zon[ea]|zon[ea](utm|mga)", "zon[ea]"))
+
+
+def declared_crs(given: Any) -> str | None:
+    try:
+        return None if given is None else CRS.from_user_input(given).to_string()
+    except CRSError:
+        raise InputError(f"--crs {given!r} is not a known reference system. Give a code such as EPSG:32755.") from None
+
+
+def is_projected(crs: str | None) -> bool:
+    return crs is not None and not parse_crs(crs).is_geographic
+
+
+def system_named(header: str) -> str | None:
+    """The system that a header such as NZTM_X names beyond doubt."""
+    text = " ".join(name_words(header))
+    if match := re.search(r"epsg ?(\d{4,5})\b|^[xy] (\d{5}|2[1-9]\d\d|[3-9]\d{3})$", text):
+        return _known(match[1] or match[2])
+    if re.search(r"nad ?(19)?27|ed ?50|[sp]s?ad ?[56]|agd|arc ?19", text) and re.search("utm|mga|amg", text):
+        return None
+    if match := re.search(r"utm ?(?:zone?|z)? ?([1-9]|[1-5]\d|60)(n|s| north| south)(?:\b|[xye])", text):
+        return f"EPSG:{(UTM_NORTH if 'n' in match[2] else UTM_SOUTH)[int(match[1]) - 1]}"
+    if match := re.search(r"mga ?(94|2020)? ?(?:zone?|z)? ?(49|5[0-6])\b", text):
+        return f"EPSG:{78 if match[1] == '2020' else 283}{match[2]}"
+    if re.search(_NAD27, text):
+        return "EPSG:4267" if re.search("lon|lat", text) else None
+    return next((f"EPSG:{code}" for pattern, code in _NAMED.items() if re.search(pattern, text)), None)
+
+
+def stated_system(samples: Samples, column: str) -> str | None:
+    """What the table says of this column of coordinates: in its header, its units, or a column of projections."""
+    named = system_named(column) or system_named(samples.units_row.get(column, ""))
+    if named or re.search("lon|lat", key(column)):
+        return named
+    return next(filter(None, _row_systems(looked_at(samples))), None)
+
+
+def to_wgs84(samples: Samples, crs: str) -> Samples:
+    try:
+        lon, lat = reproject(samples.lon, samples.lat, crs, WGS84)
+    except ProjError:
+        raise InputError(f"The positions in {samples.name} cannot be placed on the globe. {CRS_REMEDY}.") from None
+    return replace(samples, lon=lon, lat=lat)
+
+
+def from_row_datums(samples: Samples) -> Samples:
+    """Compilations give a datum for each row. NAD27 lies up to 100 m from WGS84; newer ones within a metre or two."""
+    for column, *_ in candidates(samples, _DATUM):
+        index, datums = pd.factorize(texts(samples, column))
+        if (old := np.array([bool(re.fullmatch(_NAD27, key(datum))) for datum in datums], bool)[index]).any():
+            lon, lat = samples.lon.copy(), samples.lat.copy()
+            lon[old], lat[old] = reproject(lon[old], lat[old], "EPSG:4267", WGS84)
+            return replace(samples, lon=lon, lat=lat).noting(f"{old.sum():,} rows were shifted from NAD27.")
+    return samples
+
+
+def from_row_systems(samples: Samples, crs: str, stated_for: str | None) -> Samples:
+    """From the projection ``crs``, or a row's own. One that the table stated for a column is checked by its area."""
+    if stated_for is None:
+        return _in_row_zones(samples, crs)
+    if len(set(systems := _row_systems(samples)) - {""}) > 1 and not system_named(stated_for):
+        lon, lat = np.full((2, len(samples)), np.nan)
+        for system in set(systems) - {""}:
+            rows = systems == system
+            lon[rows], lat[rows] = reproject(samples.lon[rows], samples.lat[rows], system, WGS84)
+        return replace(samples, lon=lon, lat=lat).noting("Each row was read in the system that it states.")
+    name, zone = parse_crs(crs).name, parse_crs(crs).utm_zone
+    if re.search(r"(?i)utm.*\ds", stated_for) and _BAND_S[0] < np.median(samples.lat) < _BAND_S[1]:
+        raise InputError(f"{samples.name}: the S in {stated_for} may be south, or a band in the north. {CRS_REMEDY}.")
+    # A country may keep to one zone far beyond its edges. Swiss and Swedish surveyors call the northing X.
+    margin, turned = 15 if zone else 1, replace(samples, lon=samples.lat, lat=samples.lon)
+    for each in (samples, turned.noting(f"{stated_for} holds the northings, as only then do the rows lie in {name}.")):
+        if _lies_within(placed := to_wgs84(each, crs), crs, margin):
+            return placed
+    raise InputError(f"{samples.name}: {stated_for} seems to be in {name}, but lies outside its area. {CRS_REMEDY}.")
+
+
+def _lies_within(samples: Samples, crs: str, margin: float) -> bool:
+    area = parse_crs(crs).area_of_use
+    if area is None:
+        return True
+    half = ((area.east - area.west) % 360 or 360) / 2
+    lon = np.nan_to_num(samples.lon, posinf=0, neginf=0)
+    across = np.abs(wrap_longitude(lon - area.west - half)) < half + margin
+    return bool((across & (area.south - margin < samples.lat) & (samples.lat < area.north + margin)).mean() > 0.5)
+
+
+def _in_row_zones(samples: Samples, crs: str) -> Samples:
+    """UTM's zones differ only by a turn of six degrees."""
+    placed = to_wgs84(samples, crs)
+    own = re.search(r"(?:UTM|MGA) zone (\d+)", parse_crs(crs).name)
+    if own is None or not (found := candidates(samples, _ZONE)):
+        return placed
+    column, zone = found[0].column, int(own[1])
+    zones = pd.Series(texts(samples, column), dtype=object).str.extract(r"^(\d\d?) ?[A-Za-z]?$")[0].astype(float)
+    turns = (zones - zone).fillna(0).to_numpy()
+    # A bare "zone" may number the parts of a farm, and a zone may be noted beside eastings that all keep to one.
+    is_utm = key(column) not in ("zone", "zona") or (zone > 9 and zones.min() > 9 and np.abs(turns).max() <= 3)
+    if not (is_utm and turns.any() and np.median(np.abs(placed.lon[turns != 0] - (6 * zone - 183))) < 3):
+        return placed
+    note = f"{np.count_nonzero(turns):,} rows were read in the zone that {column} gives, and not in zone {zone}."
+    return replace(placed, lon=placed.lon + 6 * turns).noting(note)
+
+
+def _row_systems(samples: Samples) -> np.ndarray:
+    """Each row's projection, from a column of EPSG codes; "" where it has none."""
+    for column, *_ in candidates(samples, _CODE):
+        index, distinct = pd.factorize(texts(samples, column))
+        codes = (_known(match[1]) if (match := re.fullmatch(r"(?:epsg)?(\d{4,5})", key(t))) else None for t in distinct)
+        return np.array([code if is_projected(code) else "" for code in codes], object)[index]
+    return np.array([], object)
+
+
+def _known(code: str) -> str | None:
+    try:
+        crs = parse_crs(f"EPSG:{code}")
+    except CRSError:
+        return None
+    return f"EPSG:{code}" if crs.is_projected or crs.is_geographic else None
