@@ -61,10 +61,13 @@ def read_angles(samples: Samples, x: str, y: str) -> list[Angles]:
     """The longitudes and the latitudes."""
     some = looked_at(samples)
     parts = [[column, *_minutes_and_seconds(some, column, axis)] for column, axis in zip((x, y), _AXES, strict=True)]
-    sides = _side_columns(some, parts)
-    x_words, y_words = (_header_words(samples, column) for column in (x, y))
-    # A letter in both names, as in S_lat and S_lon, is no hemisphere.
-    headers = x_words - (y_words & set("swo")), y_words - (x_words & set("swo"))
+    # A column called m that happens to follow one axis holds no minutes.
+    if min(map(len, parts)) == 1:
+        parts = [
+            [name for name in columns if name in (x, y) or stems(name, axis.names)]
+            for columns, axis in zip(parts, _AXES, strict=True)
+        ]
+    sides, headers = _side_columns(some, parts), _header_words(samples, x, y)
     return [_read(samples, *each) for each in zip(parts, sides, headers, _AXES, strict=True)]
 
 
@@ -78,7 +81,7 @@ def parse_angle(text: str) -> tuple[float, str] | None:
     if minutes > 60 or seconds > 60:
         return None
     value = degrees + minutes / 60 + seconds / 3600
-    return -value if match["sign"] == "-" else value, _letter(match["before"] or match["after"])
+    return -value if match["sign"] == "-" else value, side_letter(match["before"] or match["after"])
 
 
 def halves(text: str) -> tuple[str, str]:
@@ -90,9 +93,9 @@ def halves(text: str) -> tuple[str, str]:
     return ("", "") if BLANK.fullmatch(text) else (f"({text})", f"({text})")
 
 
-def _letter(word: str) -> str:
+def side_letter(word: str) -> str:
     if len(word) < 2:
-        return word.upper()
+        return word.upper() if word.upper() in "NSEWO" else ""
     return next((letter for letter, words in _WORDS.items() if re.fullmatch(words, word, re.IGNORECASE)), "")
 
 
@@ -119,7 +122,7 @@ def _read(samples: Samples, columns: list[str], side: str | None, header: set[st
     real = ~missing_codes(values) | (np.abs(values) <= 360)
     faults["the position's sign contradicts its hemisphere"] = real & (letters == axis.positive) & (values < 0)
     if stated == axis.negative and (unlettered & real & (values > 0)).any():
-        source += f" ({'west' if stated == 'W' else 'south'})"
+        source += f" (as {'west' if stated == 'W' else 'south'})"
         values = np.where(unlettered & real, _turned(samples, column, values, unlettered & real, header), values)
     elif finer and (signed := real & (values < 0)).any() and not (signed & (values > -1)).any():
         faults["0 degrees has no sign, and the minutes could lie on either side"] = unlettered & (np.abs(values) < 1)
@@ -217,19 +220,28 @@ def _sides(samples: Samples, column: str, axis: _Axis) -> Array:
     """Each row's letter for this axis, from such as W, west or SW."""
     index, distinct = pd.factorize(as_text(samples.table[column].iloc[samples.rows]))
     own = {axis.positive, axis.negative} | ({"O"} if axis.negative == "W" else set())
-    said = (set(text.upper()) if re.fullmatch("[NS][EW]", text.upper()) else {_letter(key(text))} for text in distinct)
+    said = (
+        set(text.upper()) if re.fullmatch("[NS][EW]", text.upper()) else {side_letter(key(text))} for text in distinct
+    )
     return np.array([next(iter(letters & own), "") for letters in said], "U1")[index]
 
 
-def _header_words(samples: Samples, column: str) -> set[str]:
-    glued = rf"(?:deg(?:rees?)?|{LONGITUDE}|{LATITUDE})([ws]|west|south)|([ws]|west|south)(?:{LONGITUDE}|{LATITUDE})"
-    words = spelled(column) + spelled(samples.units_row.get(column, ""))
-    return {match[1] or match[2] if (match := re.fullmatch(glued, word)) else word for word in words}
+def _header_words(samples: Samples, x: str, y: str) -> tuple[set[str], set[str]]:
+    """Of each name and its units. What both say, as in S_lat and S_lon, is no hemisphere."""
+    x_words, y_words = ({*spelled(name), *spelled(samples.units_row.get(name, ""))} for name in (x, y))
+    # LATS is south beside LONGW or LONGE, and else a plural.
+    for words, axis, letters in ((x_words, LONGITUDE, "w|e|west|east"), (y_words, LATITUDE, "s|south")):
+        glued = f"(?:deg|degrees?|{axis})({letters})|({letters})(?:{axis})"
+        found = (re.fullmatch(glued, word) for word in words if not re.fullmatch(f"{DEGREES}|{axis}", word))
+        sides = {match[1] or match[2] for match in found if match}
+        words |= sides if {"w", "e"} & x_words else sides - {"s"}
+    shared = set(filter(side_letter, x_words & y_words))
+    return x_words - shared, y_words - shared
 
 
 def _side_in_header(header: set[str], axis: _Axis) -> str:
     """Not where it names both sides, or says which is negative."""
-    letters = set(map(_letter, header))
+    letters = set(map(side_letter, header))
     if axis.positive in letters or header & {"negative", "neg", "minus"} or {"d", "m"} <= header:
         return ""
     return axis.negative if axis.negative in letters else "O" if axis.negative == "W" and "O" in letters else ""

@@ -1,6 +1,7 @@
 """Which columns could hold a position, going by their names."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ def _grid(name: str, axis: str, letter: str) -> Role:
         f"(utm|mga)?({axis})m?|utm{name[0]}",
         f"(point|coord|coordenada|utm|gps)?{letter}(coord|coordinate|koordinate|utm|wgs84|m)?",
     )
-    return Role(name, None, names, word=f".*({axis}|{letter}|{name[0]}).*")
+    return Role(name, None, names, word=f".*({axis}).*|{letter}.*|.*{letter}|{name[0]}|(nz|utm|mga|bng).*{name[0]}")
 
 
 _EASTING, _NORTHING = "eastings?|east|rechtswert|ostwert|este", "northings?|north|hochwert|nordwert|norte"
@@ -47,9 +48,10 @@ _ON_A_GRID = (
     (_grid("easting", _EASTING, "x"), f"{_EASTING}|x|e"),
     (_grid("northing", _NORTHING, "y"), f"{_NORTHING}|y|n"),
 )
-_GRID_WORDS = re.compile(r"easting|rechtswert|utm|coord|koord|proj|wgs|^(site|station|sample|well|pos|gps|e)?[xe]$")
+_GRID_WORDS = re.compile(f"easting|rechtswert|utm|[ck]oord|wgs|^({_SAMPLED})x$|^x(dd|deg|{_SAMPLED})$")
 # Most columns are spared the closer look.
 _HINTS = re.compile(f"{LONGITUDE}|{LATITUDE}|decimall"), re.compile(f"{_EASTING}|{_NORTHING}|[xyen]")
+_LONGEST = 120
 
 
 class Pair(NamedTuple):
@@ -90,7 +92,7 @@ def coordinate_pairs(columns: Iterable[str]) -> list[Pair]:
 
 def spelled(name: str) -> list[str]:
     """The words of a name, with the marks for minutes and seconds written out."""
-    name = re.sub(r"""(["″”]|'')[)\]]?$""", " sec", re.sub("[º˚]", "°", name))
+    name = re.sub(r"""(["″”]|'')[)\]]?$""", " sec", re.sub(r"(?<=[a-z])['’]s\b", "", re.sub("[º˚]", "°", name)))
     return name_words(re.sub(r"['′’][)\]]?$", " min", name))
 
 
@@ -103,7 +105,7 @@ def stems(name: str, axis: str, notation: str = _NOTATION) -> set[str]:
 
 
 def _pairs(columns: list[str], in_degrees: bool) -> list[Pair]:
-    hinted = [column for column in columns if _HINTS[not in_degrees].search(key(column))]
+    hinted = [column for column in columns if len(column) < _LONGEST and _HINTS[not in_degrees].search(key(column))]
     xs, ys = (
         {
             column: (sure, stems(column, axis))
@@ -112,19 +114,23 @@ def _pairs(columns: list[str], in_degrees: bool) -> list[Pair]:
         }
         for role, axis in (_IN_DEGREES if in_degrees else _ON_A_GRID)
     )
-    pairs = []
+    pairs, by_stem = [], defaultdict(list)
+    for y, (_, own) in ys.items():
+        for stem in own:
+            by_stem[stem].append(y)
+    sure_ys = [y for y in ys if ys[y][0] > DOUBTFUL or "latitude" in key(y)]
     # Names that differ only in their axis belong together. Of the rest, only sure ones do.
     for alike in (True, False):
         for x in sorted(xs, key=lambda column: -xs[column][0]):
-            for y in sorted(ys, key=lambda column: abs(ys[column][0] - xs[x][0])):
-                sure = min(xs[x][0], ys[y][0])
-                in_full = "longitude" in key(x) and "latitude" in key(y)
-                matches = xs[x][1] & ys[y][1] if alike else sure > DOUBTFUL or in_full
-                if matches and x != y:
-                    known = in_degrees or sure > DOUBTFUL or system_named(x) or _GRID_WORDS.search(key(x))
-                    pairs.append(Pair(x, y, in_degrees, sure if known else 0))
-                    del xs[x], ys[y]
-                    break
+            sure, own = xs[x]
+            partners = [y for stem in sorted(own) for y in by_stem[stem]] if alike else sure_ys
+            if (alike or sure > DOUBTFUL or "longitude" in key(x)) and (
+                free := [y for y in partners if y in ys and y != x]
+            ):
+                y = min(free, key=lambda column: abs(ys[column][0] - sure))
+                sure = min(xs.pop(x)[0], ys.pop(y)[0])
+                known = in_degrees or sure > DOUBTFUL or system_named(x) or _GRID_WORDS.search(key(x))
+                pairs.append(Pair(x, y, in_degrees, sure if known else 0))
     return sorted(pairs, key=lambda pair: -pair.sureness)
 
 

@@ -8,10 +8,9 @@ import pandas as pd
 
 from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
-from undermap.tables.angles import halves, parse_angle
-from undermap.tables.axes import LATITUDE, LONGITUDE
+from undermap.tables.angles import halves, parse_angle, side_letter
+from undermap.tables.axes import LATITUDE, LONGITUDE, spelled
 from undermap.tables.cells import as_text
-from undermap.tables.columns import key
 from undermap.tables.roles import Role, candidates, column_for, looked_at, texts
 from undermap.tables.samples import Samples
 from undermap.tables.systems import is_projected
@@ -55,15 +54,29 @@ def column_of_both(samples: Samples, given: str | None = None) -> str | None:
 
 def split_in_two(samples: Samples, column: str, crs: str | None) -> tuple[Samples, str, str]:
     """``samples`` with a table of only the two coordinates, and the names of x and y in it."""
-    names = [f"the first of {column}", "its second"]
+    names = ["first coordinate", "second coordinate"]
     table = pd.DataFrame(map(halves, as_text(samples.table[column]).tolist()), columns=names, dtype="string")
-    parts = replace(samples, table=table, units_row={}, decimal_mark=None)
-    header = key(column) + key(samples.units_row.get(column, ""))
-    y_first = bool(_Y_FIRST.search(header)) if is_projected(crs) else _latitude_first(looked_at(parts), column, header)
-    return parts, names[y_first], names[not y_first]
+    parts = replace(samples, table=table, decimal_mark=None)
+    said = spelled(column) + spelled(samples.units_row.get(column, ""))
+    y_first = _y_first_in(said)
+    if not is_projected(crs):
+        y_first = _latitude_first(looked_at(parts), column, y_first)
+    x, y = names[::-1] if y_first else names
+    units = {
+        name: " ".join(word for word in said if side_letter(word) not in others)
+        for name, others in ((x, {"N", "S"}), (y, {"E", "W"}))
+    }
+    return replace(parts, units_row=units), x, y
 
 
-def _latitude_first(some: Samples, column: str, header: str) -> bool:
+def _y_first_in(header: list[str]) -> bool | None:
+    text, letters = "".join(header), [letter for letter in map(side_letter, header) if letter]
+    if _Y_FIRST.search(text) or _X_FIRST.search(text):
+        return bool(_Y_FIRST.search(text))
+    return letters[0] in "NS" if len(letters) == 2 else None
+
+
+def _latitude_first(some: Samples, column: str, by_header: bool | None) -> bool:
     """By the letters, else by which of the two passes 90 degrees, else by the header."""
     first, second = ([a for text in texts(some, name) if (a := parse_angle(text))] for name in some.table.columns)
     if letters := {letter for _, letter in first} - {""}:
@@ -71,8 +84,8 @@ def _latitude_first(some: Samples, column: str, header: str) -> bool:
     beyond = [sum(abs(value) > 90 for value, _ in angles) > 0.05 * len(angles) for angles in (first, second)]
     if beyond[0] != beyond[1]:
         return beyond[1]
-    if not first or _Y_FIRST.search(header) or _X_FIRST.search(header):
-        return bool(_Y_FIRST.search(header))
+    if not (first and second) or by_header is not None:
+        return bool(by_header)
     raise InputError(
         f"{some.name}: {column!r} holds two numbers, such as {first[0][0]:g} and {second[0][0]:g}, and the first could "
         "be the latitude or the longitude. Call the column lat_lon or lon_lat."

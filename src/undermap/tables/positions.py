@@ -43,10 +43,12 @@ def locate(samples: Samples, options: TableOptions, *, several: bool = False) ->
     """
     crs = declared_crs(options.crs)
     if options.x or options.y:
-        return _from_columns(samples, _given_pair(samples, options), crs, several)
+        samples = _from_columns(samples, _given_pair(samples, options), crs, several)
+        has_rivals = sum(pair.in_degrees for pair in coordinate_pairs(samples.table.columns)) > 1
+        return replace(samples, positions=every_position(samples)) if has_rivals else samples
     if (shapes := _own_geometry(samples.table)) is not None:
         return _from_geometry(samples, str(geometry_name(samples.table)), shapes, crs, several)
-    pairs = _possible_pairs(samples, crs)
+    pairs = _possible_pairs(samples, crs, several)
     if not any(pair.sureness > DOUBTFUL for pair in pairs) and (column := column_of_shapes(samples)):
         return _from_geometry(samples, column, _text_geometry(samples, column), crs, several)
     if not pairs:
@@ -56,6 +58,8 @@ def locate(samples: Samples, options: TableOptions, *, several: bool = False) ->
                 f"Its columns are: {list_columns(samples.table)}."
             )
         pairs = [Pair(column, column, True, DOUBTFUL)]
+    for name in pairs[0][:2]:
+        require_column(samples, name)  # which refuses one of two that have the same name
     samples, pair = _chosen(samples, pairs, crs, several) if len(pairs) > 1 else (samples, pairs[0])
     return _from_columns(samples, pair, crs, several)
 
@@ -78,7 +82,7 @@ def _given_pair(samples: Samples, options: TableOptions) -> Pair:
             return pair
     if len(named := set(given.values())) == 1 and (column := column_of_both(samples, *named)):
         return Pair(column, column, True, DOUBTFUL)
-    usual = _possible_pairs(samples, declared_crs(options.crs))
+    usual = _possible_pairs(samples, declared_crs(options.crs), False)
     x, y = (x or usual[0].x, y or usual[0].y) if usual else (x, y)
     if x is None or y is None or x == y:
         raise InputError(
@@ -87,7 +91,7 @@ def _given_pair(samples: Samples, options: TableOptions) -> Pair:
     return Pair(x, y, False, DOUBTFUL)
 
 
-def _possible_pairs(samples: Samples, crs: str | None) -> list[Pair]:
+def _possible_pairs(samples: Samples, crs: str | None, several: bool) -> list[Pair]:
     """The likeliest first. Beside degrees, X and Y in no known system may be metres within a plot."""
     pairs, some = coordinate_pairs(samples.table.columns), looked_at(samples)
     pairs = [
@@ -97,7 +101,8 @@ def _possible_pairs(samples: Samples, crs: str | None) -> list[Pair]:
     ]
     if is_projected(crs):
         stated = {pair: stated_system(some, pair.x) for pair in pairs}
-        return sorted(pairs, key=lambda p: (p.in_degrees, not same_crs(stated[p] or WGS84, str(crs)), bool(stated[p])))
+        pairs.sort(key=lambda pair: (not same_crs(stated[pair] or WGS84, str(crs)), bool(stated[pair])))
+        return sorted(pairs, key=lambda pair: pair.in_degrees != several)
     return [pair for pair in pairs if pair.in_degrees or stated_system(some, pair.x)] or pairs
 
 
@@ -112,7 +117,10 @@ def _chosen(samples: Samples, pairs: list[Pair], crs: str | None, several: bool)
         return samples, pairs[0]
     best, *others = [pair for pair, placed in tried.items() if len(placed) >= fullest / 2]
     if best != pairs[0]:
+        if pairs[0] not in tried and best.gives_way_to(pairs[0]):
+            return samples, pairs[0]  # Its fault is for the user to mend.
         samples = samples.noting(f"{pairs[0]} place too few rows, so {best} were read.")
+        others += [pairs[0]] if pairs[0] in tried else []
     # undermap's own tables keep the user's columns, and add the position that was read from them.
     is_own = best[:2] == ("lon", "lat") and "status" in samples.table.columns
     for other in [pair for pair in others if pair.in_degrees == best.in_degrees]:
@@ -138,7 +146,8 @@ def _from_columns(samples: Samples, pair: Pair, crs: str | None, several: bool) 
     is_stated = bool(stated) and (several or not crs)
     crs = stated if is_stated else crs
     parts, x_name, y_name = (samples, pair.x, pair.y) if pair.x != pair.y else split_in_two(samples, pair.x, crs)
-    if is_projected(crs) and (several or is_stated) and _hold_degrees(parts, x_name, y_name):
+    is_local = str(crs).startswith("+") and not pair.in_degrees
+    if is_projected(crs) and (is_stated or (several and not is_local)) and _hold_degrees(parts, x_name, y_name):
         crs, is_stated = None, False
     if is_projected(crs):
         x, y = (Angles(read_cells(parts, name), name, {}) for name in (x_name, y_name))
@@ -151,9 +160,10 @@ def _from_columns(samples: Samples, pair: Pair, crs: str | None, several: bool) 
     if crs is None and any(word in key(x_name) for word in ("easting", "rechtswert")) and "wgs" not in key(x_name):
         raise InputError(f"{samples.name}: {pair} are not degrees. {CRS_REMEDY}.")
     samples = _placed(samples, x_name, y_name, crs, is_stated=is_stated)
-    samples = samples.read_as(position=f"{x.source} and {y.source}, in {_system_name(crs)}")
+    source = f"{x.source} and {y.source}" if pair.x != pair.y else f"{pair} (y is the {y_name})"
+    samples = samples.read_as(position=f"{source}, in {_system_name(crs)}")
     # A table that is written from this one has no options and no row of units.
-    if crs or pair.x in samples.units_row or pair[:2] != coordinate_columns(samples.table.columns):
+    if crs or (samples.units_row and source != str(pair)) or pair[:2] != coordinate_columns(samples.table.columns):
         return replace(samples, positions=every_position(samples))
     return samples
 
