@@ -4,7 +4,6 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.errors import InputError
@@ -12,7 +11,7 @@ from undermap.tables import cells
 from undermap.tables.axes import DEGREES, LATITUDE, LONGITUDE, MINUTES, SECONDS, SIDE, spelled, stems
 from undermap.tables.cells import BLANK, Cells, as_text, missing_codes, tidy
 from undermap.tables.columns import key, read_cells, refuse_cells
-from undermap.tables.roles import looked_at, texts
+from undermap.tables.roles import distinct_texts, looked_at, texts
 from undermap.tables.samples import Samples
 
 _WORDS = {
@@ -21,12 +20,13 @@ _WORDS = {
     "E": "east(?:ern)?|l?este?|ost",
     "W": "west(?:ern)?|oeste|ouest|ovest",
 }
+_MOST_SPELLINGS = 30
 _ANY_SIDE = f"(?i:{'|'.join(_WORDS.values())}|[nsewo])"
 _ANGLE = re.compile(
     rf"(?P<before>{_ANY_SIDE}?) ?(?P<sign>[-+]?)(?P<degrees>\d{{1,3}}(?:[.,]\d+)?)"
     r"(?:(?:[ °˚od:-]|deg){1,3}(?P<minutes>\d\d?(?:[.,]\d+)?)"
-    # An s is seconds only after an m, and an o is a degree sign only straight after the degrees.
-    r"(?: ?m ?(?P<lettered>\d\d?(?:[.,]\d+)?)s?|[ '′’:-]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?|o| ?deg)?"
+    # An s is surely seconds only after an m.
+    r"(?: ?m ?(?P<lettered>\d\d?(?:[.,]\d+)?)s?|[ '′’:-]{1,3}(?P<seconds>\d\d?(?:[.,]\d+)?))?|o(?= ?[NSEW]$)| ?deg)?"
     rf"""[ °˚'′’"″”m]{{0,4}}(?P<after>{_ANY_SIDE}?)"""
 )
 _TWO_IN_ONE = [
@@ -68,7 +68,10 @@ def read_angles(samples: Samples, x: str, y: str) -> list[Angles]:
             for columns, axis in zip(parts, _AXES, strict=True)
         ]
     sides, headers = _side_columns(some, parts), _header_words(samples, x, y)
-    return [_read(samples, *each) for each in zip(parts, sides, headers, _AXES, strict=True)]
+    # After the numbers of both axes, an o is a degree sign and an s is seconds.
+    letters = [_in_parts(some, columns)[2] for columns in parts]
+    marks = [mark for mark in "OS" if all((each == mark).sum() > len(some) / 2 for each in letters)]
+    return [_read(samples, *each, marks) for each in zip(parts, sides, headers, _AXES, strict=True)]
 
 
 def parse_angle(text: str) -> tuple[float, str] | None:
@@ -99,13 +102,17 @@ def side_letter(word: str) -> str:
     return next((letter for letter, words in _WORDS.items() if re.fullmatch(words, word, re.IGNORECASE)), "")
 
 
-def _read(samples: Samples, columns: list[str], side: str | None, header: set[str], axis: _Axis) -> Angles:
+def _read(
+    samples: Samples, columns: list[str], side: str | None, header: set[str], axis: _Axis, marks: list[str]
+) -> Angles:
     column, *finer = columns
-    values, kinds, letters = _in_cells(samples, column)
-    source, faults = " + ".join(columns), {}
+    values, kinds, letters = _in_parts(samples, columns)
+    source = " + ".join(columns)
+    faults: dict[str, Flags] = {}
     stated = _side_in_header(header, axis)
-    if finer:
-        _add_minutes(samples, finer, values, kinds)
+    if not (finer or side or stated or (letters != "").any()):
+        return Angles(Cells(values, kinds), source, faults)
+    letters[np.isin(letters, marks)] = ""
     if side:
         source += f" + {side}"
         letters = np.where(letters == "", _sides(samples, side, axis), letters)
@@ -116,10 +123,8 @@ def _read(samples: Samples, columns: list[str], side: str | None, header: set[st
         letters[letters == "O"], stated = meant, meant if stated == "O" else stated
     swapped = "is on the other axis, so latitude and longitude look swapped. Exchange them with --x and --y"
     refuse_cells(samples, column, (letters != "") & (letters != axis.positive) & (letters != axis.negative), swapped)
-    if (unlettered := letters == "").all() and not finer and stated != axis.negative:
-        return Angles(Cells(values, kinds), source, faults)
 
-    real = ~missing_codes(values) | (np.abs(values) <= 360)
+    unlettered, real = letters == "", ~missing_codes(values) | (np.abs(values) <= 360)
     faults["the position's sign contradicts its hemisphere"] = real & (letters == axis.positive) & (values < 0)
     if stated == axis.negative and (unlettered & real & (values > 0)).any():
         source += f" (as {'west' if stated == 'W' else 'south'})"
@@ -131,7 +136,7 @@ def _read(samples: Samples, columns: list[str], side: str | None, header: set[st
 
 def _in_cells(samples: Samples, column: str) -> tuple[Floats, Array, Array]:
     found = read_cells(samples, column)
-    values, kinds, letters = found.values.copy(), found.kinds.copy(), np.full(len(samples), "")
+    values, kinds, letters = found.values.copy(), found.kinds.copy(), np.zeros(len(samples), "U1")
     # No angle has thousands, so a mark in one is always decimal.
     retry = np.flatnonzero(
         (kinds != cells.EMPTY) & ((kinds != cells.NUMBER) | bool(found.unit) | (np.abs(values) > 999))
@@ -144,22 +149,25 @@ def _in_cells(samples: Samples, column: str) -> tuple[Floats, Array, Array]:
     return values, kinds, letters
 
 
-def _add_minutes(samples: Samples, columns: list[str], values: Floats, kinds: Array) -> None:
-    """In place. The sign may stand before any part, since a spreadsheet cannot hold -0."""
-    whole, negative, size = (values == np.rint(values)) & (np.abs(values) <= 360), np.signbit(values), np.abs(values)
-    for power, column in enumerate(columns, 1):
-        part = read_cells(samples, column)
-        blank = (part.kinds == cells.EMPTY) | missing_codes(part.values)
-        kinds[whole & ~blank & ~(np.abs(part.values) <= 60)] = cells.TEXT
+def _in_parts(samples: Samples, columns: list[str]) -> tuple[Floats, Array, Array]:
+    """Degrees, with any minutes and seconds. The sign may stand before any part, as a spreadsheet cannot hold -0."""
+    degrees, kinds, letters = _in_cells(samples, columns[0])
+    values = degrees
+    for power, column in enumerate(columns[1:], 1):
+        whole = (degrees == np.rint(degrees)) & (np.abs(degrees) <= 360)
+        part, part_kinds, part_letters = _in_cells(samples, column)
+        blank = (part_kinds == cells.EMPTY) | missing_codes(part)
+        kinds[whole & ~blank & ~(np.abs(part) <= 60)] = cells.TEXT
         kinds[whole & blank & (power == 1)] = cells.EMPTY
-        negative |= ~blank & (part.values < 0)
-        size += np.where(blank, 0, np.abs(part.values)) / 60**power
-    values[whole] = np.where(negative, -size, size)[whole]
+        size = np.abs(values) + np.abs(part) / 60**power
+        values = np.where(whole & ~blank, np.where(np.signbit(values) | (part < 0), -size, size), values)
+        letters = np.where(letters == "", part_letters, letters)
+    return values, kinds, letters
 
 
 def _minutes_and_seconds(some: Samples, column: str, axis: _Axis) -> list[str]:
     """The columns that go on from one of whole degrees: named for the same axis, or next to it."""
-    degrees = read_cells(some, column).values
+    degrees = _in_cells(some, column)[0]
     if not (degrees == np.rint(degrees)).sum() > np.isfinite(degrees).sum() / 2:
         return []
     names, found = list(some.table.columns), [column]
@@ -171,7 +179,7 @@ def _minutes_and_seconds(some: Samples, column: str, axis: _Axis) -> list[str]:
             said = "".join(spelled(some.units_row.get(name) or re.sub(r" \[\d+\]$|^column \d+$|^Unnamed.*", "", name)))
             if re.fullmatch(f"({unit}|)\\d?", said):
                 named.append(name)
-        sizes = (np.abs(read_cells(some, name).values) for name in named)
+        sizes = (np.abs(_in_cells(some, name)[0]) for name in named)
         fitting = [name for name, size in zip(named, sizes, strict=True) if (size <= 60).sum() > (size > 60).sum()]
         if not fitting:
             break
@@ -184,7 +192,7 @@ def _is_named(name: str, column: str, axis: _Axis, part: str) -> bool:
     own = stems(column, axis.names)
     return any(
         re.fullmatch(f"({part}){stem}|{stem}({part})", other)
-        for other in stems(name, axis.names, DEGREES)
+        for other in stems(name, axis.names, DEGREES) | stems(name, axis.names)
         for stem in own
     )
 
@@ -195,7 +203,9 @@ def _side_columns(some: Samples, parts: list[list[str]]) -> list[str | None]:
     textual = [name for name, dtype in some.table.dtypes.items() if dtype.kind not in "biufM"]
 
     def holds_sides(name: str, axis: _Axis) -> bool:
-        return name in textual and (_sides(some, name, axis) != "").sum() > 0.8 * (texts(some, name) != "").sum()
+        if name not in textual or as_text(some.table[name].iloc[some.rows]).nunique() > _MOST_SPELLINGS:
+            return False
+        return bool((_sides(some, name, axis) != "").sum() > 0.8 * (texts(some, name) != "").sum())
 
     def is_named(name: str, column: str, axis: _Axis) -> bool:
         bare = key(re.sub(r"(\.\d| \[\d+\])$", "", name))
@@ -218,8 +228,10 @@ def _side_columns(some: Samples, parts: list[list[str]]) -> list[str | None]:
 
 def _sides(samples: Samples, column: str, axis: _Axis) -> Array:
     """Each row's letter for this axis, from such as W, west or SW."""
-    index, distinct = pd.factorize(as_text(samples.table[column].iloc[samples.rows]))
+    index, distinct = distinct_texts(samples, column)
     own = {axis.positive, axis.negative} | ({"O"} if axis.negative == "W" else set())
+    if "sign" in key(column) and set(distinct) <= {"-", "+", ""}:
+        return np.where(distinct == "-", axis.negative, axis.positive)[index]
     said = (
         set(text.upper()) if re.fullmatch("[NS][EW]", text.upper()) else {side_letter(key(text))} for text in distinct
     )

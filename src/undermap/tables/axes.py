@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from undermap.tables.columns import key
+from undermap.tables.columns import bare_key, key
 from undermap.tables.roles import DOUBTFUL, Role, name_words, sureness
 from undermap.tables.systems import system_named
 
@@ -39,7 +39,12 @@ def _grid(name: str, axis: str, letter: str) -> Role:
         f"(utm|mga)?({axis})m?|utm{name[0]}",
         f"(point|coord|coordenada|utm|gps)?{letter}(coord|coordinate|koordinate|utm|wgs84|m)?",
     )
-    return Role(name, None, names, word=f".*({axis}).*|{letter}.*|.*{letter}|{name[0]}|(nz|utm|mga|bng).*{name[0]}")
+    return Role(
+        name,
+        None,
+        names,
+        word=f".*({axis}).*|{letter}.*\\d.*|{letter}.{{0,8}}|.{{0,8}}{letter}|{name[0]}|(nz|utm|mga|bng).*{name[0]}",
+    )
 
 
 _EASTING, _NORTHING = "eastings?|east|rechtswert|ostwert|este", "northings?|north|hochwert|nordwert|norte"
@@ -49,9 +54,7 @@ _ON_A_GRID = (
     (_grid("northing", _NORTHING, "y"), f"{_NORTHING}|y|n"),
 )
 _GRID_WORDS = re.compile(f"easting|rechtswert|utm|[ck]oord|wgs|^({_SAMPLED})x$|^x(dd|deg|{_SAMPLED})$")
-# Most columns are spared the closer look.
-_HINTS = re.compile(f"{LONGITUDE}|{LATITUDE}|decimall"), re.compile(f"{_EASTING}|{_NORTHING}|[xyen]")
-_LONGEST = 120
+_LONGEST = 120  # letters in a name
 
 
 class Pair(NamedTuple):
@@ -68,7 +71,8 @@ class Pair(NamedTuple):
 
     def gives_way_to(self, other: Pair) -> bool:
         """A plain Latitude is the row's own, beside that of a town but not beside that of a station."""
-        if self.in_degrees != other.in_degrees:
+        # Länge and Breite are also a plot's length and width.
+        if self.in_degrees != other.in_degrees or re.fullmatch("lae?nge", bare_key(self.x)):
             return True
         if not self.in_degrees:
             return self.sureness < other.sureness
@@ -105,15 +109,15 @@ def stems(name: str, axis: str, notation: str = _NOTATION) -> set[str]:
 
 
 def _pairs(columns: list[str], in_degrees: bool) -> list[Pair]:
-    hinted = [column for column in columns if len(column) < _LONGEST and _HINTS[not in_degrees].search(key(column))]
-    xs, ys = (
-        {
-            column: (sure, stems(column, axis))
-            for column in hinted
-            if (sure := sureness(column, role)) and not _is_no_position(column, axis)
-        }
-        for role, axis in (_IN_DEGREES if in_degrees else _ON_A_GRID)
-    )
+    keys = {column: key(column) for column in columns if len(column) < _LONGEST}
+    found: list[dict[str, tuple[int, set[str]]]] = []
+    for role, axis in _IN_DEGREES if in_degrees else _ON_A_GRID:
+        hinted = [column for column, text in keys.items() if re.search(f"{axis}|decimall", text)]
+        named = {name: sure for name in hinted if (sure := sureness(name, role)) and not _is_no_position(name, axis)}
+        if not named:
+            return []
+        found.append({name: (sure, stems(name, axis)) for name, sure in named.items()})
+    xs, ys = found
     pairs, by_stem = [], defaultdict(list)
     for y, (_, own) in ys.items():
         for stem in own:
@@ -137,7 +141,7 @@ def _pairs(columns: list[str], in_degrees: bool) -> list[Pair]:
 def _is_no_position(column: str, axis: str) -> bool:
     parts = spelled(column)
     # "deg min sec" is how one column is written.
-    is_whole = "°" in column or any(re.fullmatch(DEGREES, word) for word in parts)
+    is_whole = "°" in column or any(re.fullmatch(DEGREES, word) and "dec" not in word for word in parts)
     ignored = f"{MINUTES}|{SECONDS}" if is_whole else ""
     words = [word for word in parts if not re.fullmatch(ignored, word)]
     return any(re.fullmatch(_NO_POSITION, word) for word in (words if is_whole else [*words, *stems(column, axis)]))

@@ -171,7 +171,7 @@ def _from_columns(samples: Samples, pair: Pair, crs: str | None, several: bool) 
 def _hold_degrees(samples: Samples, x_name: str, y_name: str) -> bool:
     some = looked_at(samples)
     sizes = np.abs([read_cells(some, name).values for name in (x_name, y_name)]).max(axis=0)
-    return (sizes > 360).sum() <= (sizes <= 360).sum()
+    return bool((sizes > 360).sum() <= (sizes <= 360).sum())
 
 
 def _faults(samples: Samples, axes: dict[str, Angles]) -> dict[str, Flags]:
@@ -192,8 +192,9 @@ def _faults(samples: Samples, axes: dict[str, Angles]) -> dict[str, Flags]:
 def _placed(samples: Samples, x_name: str, y_name: str, crs: str | None, *, is_stated: bool = False) -> Samples:
     """``samples`` on WGS84, from the coordinates as they were written."""
     x, y = samples.lon, samples.lat
-    coded = missing_codes(x) & (np.abs(x) > 360) | missing_codes(y) & (np.abs(y) > 90)
-    samples = samples.without(coded, "the position is a missing-value code")
+    if not _are_small(samples).all():
+        coded = missing_codes(x) & (np.abs(x) > 360) | missing_codes(y) & (np.abs(y) > 90)
+        samples = samples.without(coded, "the position is a missing-value code")
     samples = samples.without((samples.lon == 0) & (samples.lat == 0), "the position is (0, 0)")
     if not len(samples):
         return samples

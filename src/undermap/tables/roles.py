@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from undermap.core.arrays import Array, Flags, Floats
+from undermap.core.arrays import Array, Flags, Floats, Ints
 from undermap.core.errors import InputError
 from undermap.tables import cells
 from undermap.tables.cells import BLANK, as_text, missing_codes
@@ -107,8 +108,15 @@ def looked_at(samples: Samples) -> Samples:
 
 def texts(samples: Samples, column: str) -> Array:
     """For ``Role.holds``: each row's text, and "" for a blank of any spelling."""
-    index, distinct = as_text(samples.table[column].iloc[samples.rows]).factorize()
+    index, distinct = distinct_texts(samples, column)
     return np.array(["" if BLANK.fullmatch(text) else text for text in distinct.tolist()], object)[index]
+
+
+def distinct_texts(samples: Samples, column: str) -> tuple[Ints, pd.Series]:
+    """Which of the texts each row has. Trimming only these is many times as fast."""
+    raw = samples.table[column].iloc[samples.rows]
+    index, distinct = (as_text(raw) if raw.dtype == object else raw).factorize(use_na_sentinel=False)
+    return index, as_text(pd.Series(distinct))
 
 
 def name_words(column: str) -> list[str]:

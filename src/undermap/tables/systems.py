@@ -9,10 +9,11 @@ import pandas as pd
 from pyproj import CRS
 from pyproj.exceptions import CRSError, ProjError
 
+from undermap.core.arrays import Array
 from undermap.core.errors import InputError
 from undermap.geo.globe import UTM_NORTH, UTM_SOUTH, WGS84, parse_crs, reproject, wrap_longitude
 from undermap.tables.columns import key
-from undermap.tables.roles import Role, candidates, looked_at, name_words, texts
+from undermap.tables.roles import Role, candidates, distinct_texts, looked_at, name_words, texts
 from undermap.tables.samples import Samples
 
 CRS_REMEDY = "Give their reference system with --crs, such as --crs EPSG:32755"
@@ -82,7 +83,7 @@ def to_wgs84(samples: Samples, crs: str) -> Samples:
 def from_row_datums(samples: Samples) -> Samples:
     """Compilations give a datum for each row. NAD27 lies up to 100 m from WGS84; newer ones within a metre or two."""
     for column, *_ in candidates(samples, _DATUM):
-        index, datums = pd.factorize(texts(samples, column))
+        index, datums = distinct_texts(samples, column)
         if (old := np.array([bool(re.fullmatch(_NAD27, key(datum))) for datum in datums], bool)[index]).any():
             lon, lat = samples.lon.copy(), samples.lat.copy()
             lon[old], lat[old] = reproject(lon[old], lat[old], "EPSG:4267", WGS84)
@@ -138,7 +139,7 @@ def _in_row_zones(samples: Samples, crs: str) -> Samples:
     return replace(placed, lon=placed.lon + 6 * turns).noting(note)
 
 
-def _row_systems(samples: Samples) -> np.ndarray:
+def _row_systems(samples: Samples) -> Array:
     """Each row's projection, from a column of EPSG codes; "" where it has none."""
     for column, *_ in candidates(samples, _CODE):
         index, distinct = pd.factorize(texts(samples, column))

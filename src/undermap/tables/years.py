@@ -11,7 +11,7 @@ from undermap.core.errors import InputError
 from undermap.tables.cells import BLANK, as_text
 from undermap.tables.columns import find_column, key, refuse_cells, require_column
 from undermap.tables.embeddings import with_yearly_sets
-from undermap.tables.roles import DOUBTFUL, Role, candidates, either, looked_at, plausible, texts
+from undermap.tables.roles import DOUBTFUL, Role, candidates, distinct_texts, either, looked_at, plausible, texts
 from undermap.tables.samples import Samples
 
 _EVENT = "sampl(e|ed|ing)|survey|obs(ervation|erved)?|collect(ed|ion)|field|site|measure(d|ment)|event|probenahme"
@@ -85,7 +85,7 @@ def _from_column(samples: Samples, column: str, years: Floats) -> Samples:
 
 def _from_dates(samples: Samples) -> Samples:
     some, found = looked_at(samples), []
-    for each in candidates(samples, _YEAR):
+    for each in candidates(some, _YEAR):
         column = each.column
         if _OF_SOMETHING_ELSE.search(column.casefold()):
             continue
@@ -146,14 +146,16 @@ def filled_years(samples: Samples, years: Floats, source: str) -> Samples:
 
 
 def _years(samples: Samples, column: str) -> Floats:
-    index, distinct = as_text(samples.table[column].iloc[samples.rows]).factorize()
+    index, distinct = distinct_texts(samples, column)
     text = pd.Series(distinct, dtype=object).str.normalize("NFKC")
     years = text.str.extract(_FULL_YEAR).astype(float).max(axis=1)
     counts = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
     for (low, high), unit, origin in ((_SPREADSHEET_DAYS, "D", "1899-12-30"), (_MILLISECONDS, "ms", "unix")):
         if (stamps := counts.between(low, high)).any():
             years[stamps] = pd.to_datetime(counts[stamps], unit=unit, origin=origin).dt.year
-    return years.fillna(_two_digit_years(text[years.isna()])).to_numpy(float)[index]
+    if years.isna().any():
+        years = years.fillna(_two_digit_years(text[years.isna()]))
+    return years.to_numpy(float)[index]
 
 
 def _two_digit_years(text: pd.Series) -> pd.Series:
