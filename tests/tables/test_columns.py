@@ -126,7 +126,7 @@ def test_where_takes_conditions_only(read, where):
 
 def test_where_that_matches_nothing_says_so(read):
     with pytest.raises(InputError, match="No row"):
-        read(ROWS, where="country == 'fr'")
+        read(ROWS, where="country == 'NL'")
 
 
 CODES = np.random.default_rng(0).integers(-64, 64, (4, 64))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ _NUMBER = re.compile(
     r" ?(?P<unit>(?:[%‰°]|[^\W\d])[^\d]{0,12}(?:-?[123])?)?"
 )
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_WHOLE_OR_GROUPED = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"
 _GROUPED = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
@@ -45,6 +46,10 @@ class Cells:
     values: Floats  # NaN without a number; the limit, for a censored value that states one
     kinds: Array
     unit: str | None = None  # written beside the numbers
+    thousands: str | None = None  # a cell such as 1.013, if its mark was taken to part thousands
+
+    def at(self, index: Array) -> Cells:
+        return replace(self, values=self.values[index], kinds=self.kinds[index])
 
 
 NUMBER, EMPTY, BELOW, ABOVE, AMBIGUOUS, OTHER_UNIT, TEXT = range(7)
@@ -68,9 +73,31 @@ def plain_numbers(text: pa.ChunkedArray | pa.Array, decimal_mark: str | None) ->
         text = pc.replace_substring(text, ",", ".")
     try:
         pc.cast(text[:50], pa.float64())  # Failing on a whole column is slow.
-        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+        values = pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+    if pc.all(pc.match_substring_regex(text[:200], _WHOLE_OR_GROUPED), min_count=0).as_py():
+        marked = pc.match_substring(text, ".").fill_null(False).to_numpy(zero_copy_only=False)
+        suspect = marked.any() and _stand_apart(np.abs(values[marked]), _measured(values[~marked]))
+        if suspect and pc.all(pc.match_substring_regex(text, _WHOLE_OR_GROUPED)).as_py():
+            return None
+    return values
+
+
+def _measured(values: Floats) -> Floats:
+    """The sizes of the whole numbers that cannot be codes for a missing value."""
+    sizes = np.abs(values[np.isfinite(values)])
+    return sizes[~np.isin(sizes, [*-_NEGATIVE_CODES, *_POSITIVE_CODES])]
+
+
+def _stand_apart(marked: Floats, whole: Floats) -> bool:
+    """Whether numbers such as 1.013, read with decimals, would be strangers among the column's whole numbers."""
+    if not len(marked) or not len(whole):
+        return False
+    hundreds = whole[whole >= 100]
+    return bool(
+        whole.max() > 1000**0.5 * np.median(marked) or (len(set(hundreds)) > 2 and hundreds.min() > marked.max())
+    )
 
 
 def parse_cells(column: pd.Series, decimal_mark: str | None) -> Cells:
@@ -84,7 +111,7 @@ def parse_cells(column: pd.Series, decimal_mark: str | None) -> Cells:
         if values is None:
             index, distinct = text.factorize()
             cells = _parse_distinct([tidy(cell) for cell in distinct.tolist()], decimal_mark)
-            return Cells(cells.values[index], cells.kinds[index], cells.unit)
+            return cells.at(index)
     finite = np.isfinite(values)
     return Cells(np.where(finite, values, np.nan), np.where(finite, NUMBER, EMPTY))
 
@@ -105,7 +132,7 @@ def _parse_distinct(texts: list[str], table_mark: str | None) -> Cells:
             found[index] = match
 
     digits = {index: re.sub("[ '’]", "", match["digits"]) for index, match in found.items()}
-    column_mark = _column_mark(list(digits.values()), table_mark)
+    column_mark, thousands = _column_mark(list(digits.values()), table_mark), None
     units = pd.Series([match["unit"] for match in found.values()], dtype=object).value_counts()
     # A letter after one number in many is a flag or a slip, not the column's unit.
     unit = units.index[0] if len(units) and 2 * units.iloc[0] >= len(found) else None
@@ -116,12 +143,23 @@ def _parse_distinct(texts: list[str], table_mark: str | None) -> Cells:
         elif _EITHER_MARK.fullmatch(digits[index]) and not (marks := column_mark.get(digits[index][-4], "")):
             kinds[index] = AMBIGUOUS
         elif marks:
+            if _OTHER_MARK[marks[0]] in digits[index] and _EITHER_MARK.fullmatch(digits[index]):
+                thousands = thousands or digits[index]
             plain = digits[index].replace(_OTHER_MARK[marks[0]], "").replace(",", ".")
             values[index] = float(match["sign"] + plain + (match["power"] or ""))
             kinds[index] = NUMBER if kinds[index] == TEXT else kinds[index]
     overflowed = np.isinf(values)
     values[overflowed], kinds[overflowed] = np.nan, EMPTY
-    return Cells(values, kinds, unit)
+    if unit == "%":
+        bare = np.array([index for index, match in found.items() if not match["unit"]], int)
+        kinds[bare[_are_fractions(values[bare], np.delete(values, bare))]] = OTHER_UNIT
+    return Cells(values, kinds, unit, thousands)
+
+
+def _are_fractions(bare: Floats, percent: Floats) -> Flags:
+    """A cell that has lost its format shows 0.044 among its neighbours' 5.1% and 3.9%."""
+    lowest, highest = percent[percent > 0].min(initial=np.inf), percent[percent > 0].max(initial=0)
+    return (bare > 0) & (bare < min(lowest / 2, highest / 50, 1))
 
 
 def _possible_marks(digits: str) -> str:
@@ -140,8 +178,23 @@ def _column_mark(digits: list[str], table_mark: str | None) -> dict[str, str]:
         return dict.fromkeys(".,", shown.pop()) if len(shown) == 1 else {}
     if table_mark == ",":
         has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in digits)
-        return {",": ","} | ({".": ","} if has_hundreds else {})
-    return {".": "."} | ({",": "."} if table_mark == "." else {})
+        marks = {",": ","} | ({".": ","} if has_hundreds else {})
+    else:
+        marks = {".": "."} | ({",": "."} if table_mark == "." else {})
+    whole = _measured(np.array([float(cell) for cell in digits if cell.isdecimal()]))
+    for mark, other in _OTHER_MARK.items():
+        marked = [float(cell.replace(mark, ".")) for cell in digits if mark in cell and _EITHER_MARK.fullmatch(cell)]
+        if marks.get(mark) != other and _stand_apart(np.array(marked), whole):
+            # One or two large numbers may be slips, and 1200 shows that thousands are not always marked.
+            marks[mark] = other if (whole >= 100).sum() > 2 and whole.max() < 1000 else ""
+    return marks
+
+
+def needs_neighbours(column: pd.Series) -> bool:
+    """Whether these cells hold a number such as 1.013, and open with none that says how to read it."""
+    if column.dtype.kind != "O" or marks_shown(as_text(column.head(200)).tolist()):
+        return False
+    return bool(as_text(column).str.contains(rf"^\D*{_EITHER_MARK.pattern}\D*$").any())
 
 
 def missing_codes(values: Floats) -> Flags:

@@ -13,15 +13,13 @@ from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.tables import cells
-from undermap.tables.cells import Cells, as_text, missing_codes, parse_cells
+from undermap.tables.cells import Cells, as_text, missing_codes, needs_neighbours, parse_cells
 from undermap.tables.samples import Samples
 
 _BRACKETS = re.compile(r"\([^)]*\)|\[[^\]]*\]")
 _COLUMNS_SHOWN = 20
-_NO_LABEL = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "nil:missing"}
+NO_LABEL = {"NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "nil:missing"}
 _COMPLAINTS = {
-    cells.AMBIGUOUS: "may have a decimal mark or a thousands separator. Save the table without thousands separators "
-    "and with a decimal point",
     cells.OTHER_UNIT: "is not in the units of the column's other cells. Convert it",
     cells.TEXT: "is not a number. Correct the cell or empty it",
 }
@@ -113,7 +111,10 @@ def refuse_cells(samples: Samples, column: str, wrong: Flags, complaint: str) ->
 
 
 def read_cells(samples: Samples, column: str) -> Cells:
-    return parse_cells(samples.table[column].iloc[samples.rows], samples.decimal_mark)
+    kept = samples.table[column].iloc[samples.rows]
+    if len(kept) < len(samples.table) and needs_neighbours(kept):  # Leaving rows out must not change the others.
+        return parse_cells(samples.table[column], samples.decimal_mark).at(samples.rows)
+    return parse_cells(kept, samples.decimal_mark)
 
 
 def refuse_unreadable(samples: Samples, column: str, found: Cells) -> None:
@@ -121,6 +122,11 @@ def refuse_unreadable(samples: Samples, column: str, found: Cells) -> None:
         refuse_cells(
             samples, column, found.kinds == cells.TEXT, "is text. Choose a column of numbers, or write these as -12.5"
         )
+    if (unclear := found.kinds == cells.AMBIGUOUS).any():
+        first = str(samples.table[column].iloc[samples.rows[unclear.argmax()]])
+        digits = "".join(re.findall(r"\d+", first)[:2])
+        readings = f"may be {digits[:-3]}.{digits[-3:]} or, with a thousands separator, {digits}"
+        refuse_cells(samples, column, unclear, f"{readings}. Save the table without those, and with a decimal point")
     for kind, complaint in _COMPLAINTS.items():
         refuse_cells(samples, column, found.kinds == kind, complaint)
 
@@ -134,7 +140,7 @@ def labels(samples: Samples, column: str) -> Array:
     """The column's text in each kept row; "" where it is blank."""
     index, distinct = as_text(samples.table[require_column(samples, column)].iloc[samples.rows]).factorize()
     # Among two-letter codes, NA is Namibia or North America.
-    blanks = _NO_LABEL - {"NA"} if distinct.str.fullmatch("[A-Z]{2}|").all() else _NO_LABEL
+    blanks = NO_LABEL - {"NA"} if distinct.str.fullmatch("[A-Z]{2}|").all() else NO_LABEL
     texts = ["" if text in blanks else unicodedata.normalize("NFC", text) for text in distinct.tolist()]
     return np.array(texts, dtype=object)[index]
 
@@ -158,6 +164,8 @@ def _measure(samples: Samples, column: str) -> tuple[Floats, dict[str, Flags], l
         refuse_cells(samples, column, below | above, f"is censored: a limit, not a measurement. {remedy}")
     coded, notes = missing_codes(values) & ~below & ~above, []
     values[coded | above] = np.nan
+    if found.thousands:
+        notes.append(f"In {column}, {found.thousands} was read as {re.sub('[.,]', '', found.thousands)}.")
     if samples.censored == "half" and below.any():
         notes.append(f"{below.sum():,} values of {column} below the detection limit were set to half of it.")
         if (unstated := below & np.isnan(values)).any():

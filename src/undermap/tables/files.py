@@ -23,18 +23,12 @@ from undermap.core.errors import InputError
 from undermap.options import PositionOptions
 from undermap.tables.cells import as_text, marks_shown
 from undermap.tables.columns import distinct_names
+from undermap.tables.delimited import read_delimited
+from undermap.tables.percentages import percent_cells
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
-from undermap.tables.sheets import (
-    HEAD_ROWS,
-    MAX_BYTES,
-    MAX_ROWS,
-    check_size,
-    every_row,
-    from_cells,
-    header_row,
-    read_delimited,
-)
+from undermap.tables.sheets import HEAD_ROWS, MAX_BYTES, MAX_ROWS, check_size, every_row, from_cells, header_row
+from undermap.tables.summaries import summary_rows
 
 _TEXT = (".csv", ".tsv", ".txt")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -48,12 +42,12 @@ def open_table(source: Any, name: str = "the table", options: PositionOptions | 
     if isinstance(source, pd.DataFrame):
         samples = _from_frame(name, source)
     elif isinstance(source, str | os.PathLike):
-        samples = _from_file(*split_part(source))
+        samples = _from_file(*split_part(source), options or PositionOptions())
     else:
         raise InputError(f"A table is a path or a DataFrame, not {type(source).__name__}.")
     if samples.table.empty:
         raise InputError(f"{samples.name} has no rows of data. Export it again.")
-    return samples
+    return samples.without(summary_rows(samples.table), "a row of totals or statistics")
 
 
 def split_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -63,7 +57,7 @@ def split_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return (Path(file), part) if file and not path.exists() and Path(file).is_file() else (path, None)
 
 
-def _from_file(path: Path, part: str | None) -> Samples:
+def _from_file(path: Path, part: str | None, options: PositionOptions) -> Samples:
     suffix = path.suffix.lower()
     if not path.exists():
         raise InputError(f"There is no file {path}. Check its name and folder.")
@@ -78,10 +72,10 @@ def _from_file(path: Path, part: str | None) -> Samples:
         if suffix in _PARQUET:
             return _from_parquet(path)
         if suffix == ".zip" and (member := _text_member(path)):
-            return read_delimited(path.name, zipfile.Path(path, member).read_bytes())
+            return read_delimited(path.name, zipfile.Path(path, member).read_bytes(), options)
         if suffix in _VECTORS:
-            return _from_vector(path, part)
-        return read_delimited(path.name, _content(path))
+            return _from_vector(path, part, options.encoding)
+        return read_delimited(path.name, _content(path), options)
 
 
 @contextmanager
@@ -149,10 +143,17 @@ def _from_workbook(path: Path, part: str | None) -> Samples:
         headers = {name: header_row(head) for name, head in heads.items()}
         likely = [name for name in sheets if coordinate_columns(heads[name][headers[name]])]
         name = _choose(path, part, list(sheets), likely, "sheet")
-        header, *rows = sheets[name].to_python(skip_empty_area=False)[headers[name] :]
+        grid: list[list[Any]] = sheets[name].to_python(skip_empty_area=False)
+    with _unreadable(path, Exception):  # A damaged file may fail its second reader in any way.
+        for row, column in percent_cells(path, name, len(grid), len(grid[0])):
+            if type(value := grid[row][column]) in (int, float):
+                grid[row][column] = f"{100 * value:.15g}%"
+    header, *rows = grid[headers[name] :]
     body = [pa.chunked_array([[_cell_text(row[i]) or None for row in rows]], pa.string()) for i in range(len(header))]
     samples = from_cells(path.name, list(map(_cell_text, header)), body, headers[name] + 2, separator=None)
-    return samples.noting(f"Of the sheets in {path.name}, {name!r} was read.") if len(sheets) > 1 else samples
+    if path.suffix.lower() == ".xlsb":
+        samples = samples.noting("XLSB formats are not read. If any cells are shown as per cent, save it as XLSX.")
+    return samples.read_as(sheet=name)
 
 
 def _cell_text(cell: object) -> str:
@@ -169,18 +170,20 @@ def _from_parquet(path: Path) -> Samples:
     return _from_frame(path.name, geopandas.read_parquet(path))
 
 
-def _from_vector(path: Path, part: str | None) -> Samples:
+def _from_vector(path: Path, part: str | None, encoding: str | None) -> Samples:
     location = str(path.resolve())
     if path.suffix.lower() == ".zip":
         files = [name for name in _members(path) if name.lower().endswith((".shp", ".gpkg", ".geojson"))]
         location, part = f"/vsizip/{{{location}}}/{_choose(path, part, files, [], 'file')}", None
-    with _unreadable(path, DataSourceError, DataLayerError, ValueError), warnings.catch_warnings(action="ignore"):
+    encoding = encoding if location.lower().endswith((".shp", ".dbf")) else None  # The other formats are UTF-8.
+    errors = DataSourceError, DataLayerError, ValueError, LookupError
+    with _unreadable(path, *errors), warnings.catch_warnings(action="ignore"):
         layers = dict(pyogrio.list_layers(location).tolist())
         points = [name for name, kind in layers.items() if "Point" in (kind or "")]
         layer = _choose(path, part, list(layers), ["waypoints"] if "waypoints" in layers else points, "layer")
-        frame = pyogrio.read_dataframe(location, layer=layer, max_features=MAX_ROWS + 1)
-    samples = _from_frame(path.name, frame)
-    return samples.noting(f"Of the layers in {path.name}, {layer!r} was read.") if len(layers) > 1 else samples
+        frame = pyogrio.read_dataframe(location, layer=layer, encoding=encoding, max_features=MAX_ROWS + 1)
+    samples = _from_frame(path.name, frame).read_as(layer=layer)
+    return samples.read_as(encoding=encoding) if encoding else samples
 
 
 def _from_frame(name: str, frame: pd.DataFrame) -> Samples:

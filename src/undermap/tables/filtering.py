@@ -14,8 +14,9 @@ from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.tables import cells
 from undermap.tables.cells import as_text, missing_codes
-from undermap.tables.columns import labels, read_cells, refuse_cells, refuse_unreadable, require_column
+from undermap.tables.columns import NO_LABEL, labels, read_cells, refuse_cells, refuse_unreadable, require_column
 from undermap.tables.samples import Samples
+from undermap.tables.unmatched import with_unmatched
 
 EXCLUDED_BY_WHERE = "excluded by --where"
 
@@ -38,13 +39,18 @@ def matching(samples: Samples, expression: str | None) -> Samples:
     """``samples`` less the rows for which ``expression`` does not hold."""
     if expression is None:
         return samples
-    return samples.without(~_Condition(samples, expression).holds(), EXCLUDED_BY_WHERE)
+    condition = _Condition(samples, expression)
+    holds = condition.holds()
+    for (column, as_part), texts in condition.sought.items():
+        samples = with_unmatched(samples, column, texts, as_part)
+    return samples.without(~holds, EXCLUDED_BY_WHERE)
 
 
 class _Condition:
     def __init__(self, samples: Samples, expression: str) -> None:
         self.samples, self.expression = samples, expression
         self.quoted: dict[str, str] = {}
+        self.sought: dict[tuple[str, bool], list[str]] = {}  # by column, and whether as a part of a cell
 
     def holds(self) -> Flags:
         if len(self.expression) > _LONGEST:
@@ -93,8 +99,10 @@ class _Condition:
                 return np.logical_not(self._compare(left, ast.In(), right))
             case ast.In(), ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return reduce(np.logical_or, (self._compare(left, ast.Eq(), item) for item in items), np.False_)
-            case ast.In(), ast.Name() if isinstance(left, ast.Constant):
-                return np.array([str(left.value) in text for text in self._text(right)])
+            case ast.In(), ast.Name(name) if isinstance(left, ast.Constant):
+                part = unicodedata.normalize("NFC", str(left.value))
+                self.sought.setdefault((self._column(name), True), []).append(part)
+                return np.array([part in text for text in self._text(right)], bool)
             case ast.In(), _:
                 return self._compare(left, ast.Eq(), right)
             case ast.Eq() | ast.NotEq(), ast.Constant(bool(wanted)):
@@ -108,7 +116,12 @@ class _Condition:
             return compare(first, second)
         by_equality = isinstance(op, ast.Eq | ast.NotEq)
         if by_equality and (texts or all(map(self._is_text_column, sides))):
-            return compare(self._text(left), self._text(right))
+            first, second = sorted(sides, key=lambda side: isinstance(side, ast.Constant))
+            found, wanted = self._text(first), self._text(second)
+            if texts and isinstance(first, ast.Name):
+                wanted = "" if wanted in NO_LABEL and wanted not in found else wanted
+                self.sought.setdefault((self._column(first.id), False), []).append(wanted)
+            return compare(found, wanted)
         return compare(self._number(left), self._number(right))
 
     def _column(self, name: str) -> str:

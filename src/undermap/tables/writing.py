@@ -28,7 +28,7 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".gpx": "GPX"}
 _SUFFIXES = (*_SEPARATORS, ".parquet", *_DRIVERS)
 _FORMULA = r"\s*[-=+@]|[\t\r]"
-_HARMLESS = r"""\s*[-+]?[\d.,°'"′″ ]*([eE][-+]?\d+)?"""
+_HARMLESS = r"""\s*[-+]?[\d.,°'"′″ ]*([eE][-+]?\d+)?%?"""
 _NOWHERE = pd.DataFrame({"lon": [], "lat": []})
 
 
