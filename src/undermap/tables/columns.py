@@ -141,8 +141,13 @@ def labels(samples: Samples, column: str) -> Array:
     index, distinct = as_text(samples.table[require_column(samples, column)].iloc[samples.rows]).factorize()
     # Among two-letter codes, NA is Namibia or North America.
     blanks = NO_LABEL - {"NA"} if distinct.str.fullmatch("[A-Z]{2}|").all() else NO_LABEL
-    texts = ["" if text in blanks else unicodedata.normalize("NFC", text) for text in distinct.tolist()]
+    texts = ["" if text in blanks else as_label(text) for text in distinct.tolist()]
     return np.array(texts, dtype=object)[index]
+
+
+def as_label(text: str) -> str:
+    """One spelling of what looks the same."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def with_numbers(samples: Samples, field: str, column: str) -> Samples:

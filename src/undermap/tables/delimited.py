@@ -23,7 +23,7 @@ _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "sp
 _SPELLED = {name: mark for mark, name in _SEPARATORS.items()} | {"\\t": "\t", "pipe": "|"}
 _QUOTED = re.compile(r'(?<![^\t;|, \r\n])"(?:[^"]|"")*+"(?![^\t;|, \r\n])')
 _DECIMAL_COMMA = re.compile(r"(?<![^\t;| \r\n])([-−+<>]?[\d.]+),(?=\d+(?:[eE][-+]?\d+)?[%°]?(?![^\t;| \r\n]))")
-_SPACED_NUMBERS = re.compile(r"\d\S{0,3} +\S{0,3}\d")
+_NUMBER = re.compile(r"[-−+]?\d*[.°]|[-−+]?\d+$")
 # A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.
 _ENCODINGS = {"ascii": "UTF-8", "utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252": "cp1252"}
 _HEAD_BYTES = 2**21
@@ -105,7 +105,10 @@ def _bare_lines(head: str) -> list[str]:
 def _marks(lines: list[str]) -> list[str]:
     """The separators that many of the lines hold."""
     counts = {mark: sum(mark in line for line in lines) for mark in "\t;|,"}
-    spaced = sum(bool(_SPACED_NUMBERS.search(line)) for line in lines if not any(mark in line for mark in counts))
+    unmarked = [line.split() for line in lines if not any(mark in line for mark in counts)]
+    # Spaces part cells only under a header with as many words: they also stand in an angle, as in 34 30 18.
+    widths = {len(line) for line in unmarked if not any(map(_NUMBER.match, line))} - {0, 1}
+    spaced = sum(len(line) in widths and any(map(_NUMBER.match, line)) for line in unmarked)
     most = max(counts.values())
     return [" "] if spaced > most else [mark for mark, count in counts.items() if count > most / 2]
 

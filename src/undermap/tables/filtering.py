@@ -3,7 +3,6 @@
 import ast
 import operator
 import re
-import unicodedata
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -14,7 +13,15 @@ from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.tables import cells
 from undermap.tables.cells import as_text, missing_codes
-from undermap.tables.columns import NO_LABEL, labels, read_cells, refuse_cells, refuse_unreadable, require_column
+from undermap.tables.columns import (
+    NO_LABEL,
+    as_label,
+    labels,
+    read_cells,
+    refuse_cells,
+    refuse_unreadable,
+    require_column,
+)
 from undermap.tables.samples import Samples
 from undermap.tables.unmatched import with_unmatched
 
@@ -100,7 +107,7 @@ class _Condition:
             case ast.In(), ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return reduce(np.logical_or, (self._compare(left, ast.Eq(), item) for item in items), np.False_)
             case ast.In(), ast.Name(name) if isinstance(left, ast.Constant):
-                part = unicodedata.normalize("NFC", str(left.value))
+                part = as_label(str(left.value))
                 self.sought.setdefault((self._column(name), True), []).append(part)
                 return np.array([part in text for text in self._text(right)], bool)
             case ast.In(), _:
@@ -133,7 +140,7 @@ class _Condition:
     def _text(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(str(text)):
-                return unicodedata.normalize("NFC", text.strip())
+                return as_label(text.strip())
             case ast.Name(name):
                 return labels(self.samples, self._column(name))
         raise SyntaxError
