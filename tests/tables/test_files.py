@@ -50,6 +50,8 @@ SAVED = {
     "units row": "\n".join([HEADER, ",deg,deg,g/kg", *LINES]),
     "empty rows": "\n".join([HEADER, LINES[0], "", ",,,", "  ", *LINES[1:], ",,,"]),
     "totals": CLEAN + "Total,156.4,60.2,1236.25\n",
+    "header again": "\n".join([HEADER, LINES[0], HEADER, *LINES[1:]]),
+    "footnote": CLEAN + "\nSource: made up, in 2021, by nobody\n",
     "short rows": "\n".join([HEADER + ",note", LINES[0] + ",wet", *LINES[1:]]),
     "spaces": "site, lon, lat, soc\n007, 12.5, 53.5, 1.5\nMüritz, -3.25, 40.75, 1234.5\n"
     '"a, b; c", "147.125", -34.0625, .25',

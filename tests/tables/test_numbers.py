@@ -149,7 +149,7 @@ def test_the_mean_under_each_group_is_no_sample(read, survey, label):
 def test_statistics_that_are_out_of_date_or_stand_under_a_number_are_no_samples(read, survey):
     frame = pd.concat([survey[:8], summed(survey, mean="Mean", std="SD", max="Max")])
     assert len(read(frame.to_csv(), "v")) == 8
-    assert len(read(survey.to_csv(index=False) + "Mean,,4.4\nSD,,1.2\n", "v")) == 12
+    assert len(read(survey.to_csv(index=False) + "Mean,,4.4\nSD,,1.2\n\nMade up\n", "v")) == 12
 
 
 @pytest.mark.parametrize(

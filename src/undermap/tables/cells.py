@@ -159,7 +159,7 @@ def _parse_distinct(texts: list[str], table_mark: str | None) -> Cells:
 def _are_fractions(bare: Floats, percent: Floats) -> Flags:
     """A cell that has lost its format shows 0.044 among its neighbours' 5.1% and 3.9%."""
     lowest, highest = percent[percent > 0].min(initial=np.inf), percent[percent > 0].max(initial=0)
-    return (bare > 0) & (bare < min(lowest / 2, highest / 50, 1))
+    return (bare > 0) & (bare < np.min([lowest / 2, highest / 50, 1]))
 
 
 def _possible_marks(digits: str) -> str:
@@ -194,7 +194,7 @@ def needs_neighbours(column: pd.Series) -> bool:
     """Whether these cells hold a number such as 1.013, and open with none that says how to read it."""
     if column.dtype.kind != "O" or marks_shown(as_text(column.head(200)).tolist()):
         return False
-    return bool(as_text(column).str.contains(rf"^\D*{_EITHER_MARK.pattern}\D*$").any())
+    return bool(pc.any(pc.match_substring_regex(pa.array(as_text(column)), rf"^\D*{_EITHER_MARK.pattern}\D*$")).as_py())
 
 
 def missing_codes(values: Floats) -> Flags:

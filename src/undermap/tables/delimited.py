@@ -23,7 +23,7 @@ _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "sp
 _SPELLED = {name: mark for mark, name in _SEPARATORS.items()} | {"\\t": "\t", "pipe": "|"}
 _QUOTED = re.compile(r'(?<![^\t;|, \r\n])"(?:[^"]|"")*+"(?![^\t;|, \r\n])')
 _DECIMAL_COMMA = re.compile(r"(?<![^\t;| \r\n])([-−+<>]?[\d.]+),(?=\d+(?:[eE][-+]?\d+)?[%°]?(?![^\t;| \r\n]))")
-_NUMBER = re.compile(r"[-−+]?\d*[.°]|[-−+]?\d+$")
+_NUMBER = re.compile(r"[-−+]?\d*\.?\d+([eE][-+]?\d+|°\S*)?")
 # A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.
 _ENCODINGS = {"ascii": "UTF-8", "utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252": "cp1252"}
 _HEAD_BYTES = 2**21
@@ -44,6 +44,8 @@ def read_delimited(name: str, content: bytes, options: PositionOptions) -> Sampl
             raise InputError(f"{name} has no columns that {separator!r} separates. Check --separator, or leave it out.")
         position = header_row(rows)
         header, first_line = rows[position], position + 2
+        if separator == " " and header[:1] == ["#"] and len(header) > max(map(len, rows[position + 1 :]), default=0):
+            header = header[1:]  # as NumPy writes it
         check_size(name, columns=len(header))
         data = memoryview(content)[len(head[: ends[position]].encode()) :]
         padded = head[ends[position - 1] if position else 0 : ends[position]].count(separator + " ") >= len(header) - 1
@@ -89,7 +91,7 @@ def _separator(name: str, head: str) -> str:
     marks = _marks(lines)
     if not marks:
         raise InputError(
-            f"{name} has no columns: its line {''.join(lines[:1])[:60]!r} holds no comma, semicolon or tab. "
+            f"{name} has no columns: its line {head.partition('\n')[0][:60]!r} holds no comma, semicolon or tab. "
             "Name what parts its cells with --separator, or save it as CSV."
         )
     # Loading the sniffer takes a fifth of a second, and few files leave it a choice.
@@ -97,20 +99,30 @@ def _separator(name: str, head: str) -> str:
 
 
 def _bare_lines(head: str) -> list[str]:
-    """The first lines, less what may hold a separator that is none: comments, quoted cells and decimal commas."""
-    text = "\n".join(line[:10_000] for line in head.splitlines()[: 2 * HEAD_ROWS] if not line.startswith("# "))
-    return _DECIMAL_COMMA.sub(r"\1.", _QUOTED.sub("q", text)).splitlines()
+    """The first lines, less what may hold a separator that is none: quoted cells and decimal commas."""
+    text = "\n".join(line[:10_000] for line in head.splitlines()[: 2 * HEAD_ROWS] if line.strip())
+    text = _QUOTED.sub(lambda cell: "0" if cell[0][-2].isdigit() and cell[0][1] in "-0123456789" else "q", text)
+    return _DECIMAL_COMMA.sub(r"\1.", text).splitlines()
 
 
 def _marks(lines: list[str]) -> list[str]:
-    """The separators that many of the lines hold."""
-    counts = {mark: sum(mark in line for line in lines) for mark in "\t;|,"}
-    unmarked = [line.split() for line in lines if not any(mark in line for mark in counts)]
-    # Spaces part cells only under a header with as many words: they also stand in an angle, as in 34 30 18.
-    widths = {len(line) for line in unmarked if not any(map(_NUMBER.match, line))} - {0, 1}
-    spaced = sum(len(line) in widths and any(map(_NUMBER.match, line)) for line in unmarked)
-    most = max(counts.values())
-    return [" "] if spaced > most else [mark for mark, count in counts.items() if count > most / 2]
+    """The separators that set a number apart in many of the lines, which titles and remarks seldom do."""
+
+    def parts(line: str, mark: str) -> bool:
+        return mark in line and any(_NUMBER.fullmatch(cell.strip()) for cell in line.split(mark))
+
+    counts = {mark: sum(parts(line, mark) for line in lines) for mark in "\t;|,"}
+    unmarked = [" " in line.strip() and not set(counts) & set(line) for line in lines]
+    spaced = [plain and parts(line, " ") for plain, line in zip(unmarked, lines, strict=True)]
+    # Spaces need a header of their own, since they also stand within an angle, as in 34 30 18.
+    has_header = any(
+        plain and not this and below for plain, this, below in zip(unmarked, spaced, spaced[1:], strict=False)
+    )
+    if has_header and sum(spaced) > max(counts.values()):
+        return [" "]
+    if not any(counts.values()):
+        counts = {mark: sum(mark in line for line in lines) for mark in counts}
+    return [mark for mark, count in counts.items() if count > max(counts.values()) / 2]
 
 
 def _sniffed(lines: list[str]) -> str:

@@ -47,7 +47,7 @@ def open_table(source: Any, name: str = "the table", options: PositionOptions | 
         raise InputError(f"A table is a path or a DataFrame, not {type(source).__name__}.")
     if samples.table.empty:
         raise InputError(f"{samples.name} has no rows of data. Export it again.")
-    return samples.without(summary_rows(samples.table), "a row of totals or statistics")
+    return samples.without(summary_rows(samples.table)[samples.rows], "a row of totals or statistics")
 
 
 def split_part(source: str | os.PathLike[str]) -> tuple[Path, str | None]:

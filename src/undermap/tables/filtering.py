@@ -49,7 +49,8 @@ def matching(samples: Samples, expression: str | None) -> Samples:
     condition = _Condition(samples, expression)
     holds = condition.holds()
     for (column, as_part), texts in condition.sought.items():
-        samples = with_unmatched(samples, column, texts, as_part)
+        if not all(texts.values()):
+            samples = with_unmatched(samples, column, list(texts), as_part)
     return samples.without(~holds, EXCLUDED_BY_WHERE)
 
 
@@ -57,7 +58,8 @@ class _Condition:
     def __init__(self, samples: Samples, expression: str) -> None:
         self.samples, self.expression = samples, expression
         self.quoted: dict[str, str] = {}
-        self.sought: dict[tuple[str, bool], list[str]] = {}  # by column, and whether as a part of a cell
+        # (column, whether as a part of a cell) -> text -> whether it was found
+        self.sought: dict[tuple[str, bool], dict[str, bool]] = {}
 
     def holds(self) -> Flags:
         if len(self.expression) > _LONGEST:
@@ -108,8 +110,9 @@ class _Condition:
                 return reduce(np.logical_or, (self._compare(left, ast.Eq(), item) for item in items), np.False_)
             case ast.In(), ast.Name(name) if isinstance(left, ast.Constant):
                 part = as_label(str(left.value))
-                self.sought.setdefault((self._column(name), True), []).append(part)
-                return np.array([part in text for text in self._text(right)], bool)
+                holds = np.array([part in text for text in self._text(right)], bool)
+                self.sought.setdefault((self._column(name), True), {})[part] = bool(holds.any())
+                return holds
             case ast.In(), _:
                 return self._compare(left, ast.Eq(), right)
             case ast.Eq() | ast.NotEq(), ast.Constant(bool(wanted)):
@@ -124,11 +127,11 @@ class _Condition:
         by_equality = isinstance(op, ast.Eq | ast.NotEq)
         if by_equality and (texts or all(map(self._is_text_column, sides))):
             first, second = sorted(sides, key=lambda side: isinstance(side, ast.Constant))
-            found, wanted = self._text(first), self._text(second)
+            found, text = self._text(first), self._text(second)
             if texts and isinstance(first, ast.Name):
-                wanted = "" if wanted in NO_LABEL and wanted not in found else wanted
-                self.sought.setdefault((self._column(first.id), False), []).append(wanted)
-            return compare(found, wanted)
+                text = "" if text in NO_LABEL and text not in found else text
+                self.sought.setdefault((self._column(first.id), False), {})[text] = text in found
+            return compare(found, text)
         return compare(self._number(left), self._number(right))
 
     def _column(self, name: str) -> str:

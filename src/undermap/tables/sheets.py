@@ -19,8 +19,10 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 200_000_000
 HEAD_ROWS = 100  # the header is among these
+_MOST_FOOTNOTES = 20
 
 _NUMERIC = re.compile(r"[-−+<>]? ?[.,]?\d")
+_VALUE = re.compile(r"([NSEW]|[A-Z ]+\(+|[(\[])? ?[-−+<>]? ?[.,]?\d|\{")
 _SURELY_MEASURED = r"^-\d|^0[.,]\d|[.,]\d{4}"
 _AS_A_NUMBER_PRINTS = r"^-?(0|[1-9]\d{0,14})([.,]\d+)?$"
 
@@ -68,13 +70,32 @@ def from_cells(
     if units:
         filled[rows[0]], rows = False, rows[1:]
     mark = _table_mark(marks_shown([cell for column in head for cell in column[:30]]), separator)
+    repeated, notes = _repeats(header, body)[rows], _footnotes(body, rows)
     columns = {}
     for given, column_name in zip(header, names, strict=True):
         column = body.pop(0) if filled.all() else body.pop(0).filter(filled)
         if given.strip() or pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
             columns[column_name] = _typed(column, mark)
     table = pd.DataFrame(columns, copy=False)
-    return every_row(name, table, (rows + first_line).tolist(), decimal_mark=mark, units_row=units)
+    samples = every_row(name, table, (rows + first_line).tolist(), decimal_mark=mark, units_row=units)
+    return samples.without(repeated, "the header again").without(notes[~repeated], "a note under the table")
+
+
+def _repeats(header: Sequence[str], body: list[pa.ChunkedArray]) -> np.ndarray:
+    """Where the header stands again, as in files that were joined end to end."""
+    named = [(column, given) for column, given in zip(body, header, strict=True) if given][-3:]
+    same = [pc.equal(column, given).fill_null(False).to_numpy() for column, given in named if not _NUMERIC.match(given)]
+    return np.logical_and.reduce(same) if len(same) > 1 else np.zeros(len(body[0]), bool)
+
+
+def _footnotes(body: list[pa.ChunkedArray], rows: np.ndarray) -> np.ndarray:
+    """The few rows after the last empty one, if they hold no number and no position."""
+    gaps = np.flatnonzero(np.diff(rows) > 1)
+    notes = np.arange(len(rows)) > (gaps[-1] if len(gaps) else len(rows))
+    if not 0 < notes.sum() <= _MOST_FOOTNOTES:
+        return np.zeros(len(rows), bool)
+    cells = (cell for column in body for cell in column[rows[notes][0] :][:_MOST_FOOTNOTES].to_pylist() if cell)
+    return notes & (not any(_VALUE.match(cell.strip()) for cell in cells))
 
 
 def _table_mark(shown: set[str], separator: str | None) -> str | None:
@@ -99,13 +120,19 @@ def _units_row(names: list[str], head: list[list[str]], rows: np.ndarray) -> dic
 def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
     """Numbers where nothing is lost by that. Identifiers such as 007, 12E3, and 1.10 beside 1.1, stay text."""
     values = plain_numbers(text, decimal_mark)
-    if values is not None and not pc.any(pc.match_substring_regex(text[:HEAD_ROWS], _SURELY_MEASURED)).as_py():
-        prints_alike = pc.all(pc.match_substring_regex(text, _AS_A_NUMBER_PRINTS)).as_py()
-        if not prints_alike or pc.count_distinct(text).as_py() != len(pd.unique(values[~np.isnan(values)])):
-            values = None
     if values is None:
         return text.to_pandas()
-    whole = (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all()
-    if whole and not pc.any(pc.match_substring(text, decimal_mark or ".")).as_py():
+    has_mark = _holds(text[:HEAD_ROWS], decimal_mark or ".") or _holds(text, decimal_mark or ".")
+    if not pc.any(pc.match_substring_regex(text[:HEAD_ROWS], _SURELY_MEASURED)).as_py():
+        prints_alike = pc.all(pc.match_substring_regex(text, _AS_A_NUMBER_PRINTS)).as_py()
+        if not prints_alike or (
+            has_mark and pc.count_distinct(text).as_py() != len(pd.unique(values[~np.isnan(values)]))
+        ):
+            return text.to_pandas()
+    if not has_mark and (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all():
         return pd.Series(values).astype("Int64" if text.null_count else "int64")
     return pd.Series(values)
+
+
+def _holds(text: pa.ChunkedArray, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, mark)).as_py())

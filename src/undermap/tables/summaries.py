@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.tables.cells import as_text
@@ -31,7 +33,7 @@ _ALSO_NAMES = re.compile(r"[A-Z]{1,3}|(?i:min|max|moy|m[eé]dia|sd|n|nombre)")  
 _ANY = "|".join(_STATISTICS)
 _ALONE = rf"({_ANY}|{_OTHERS})[ .:=]*(\(.*\)|%)?"
 _WITHIN = rf"(.{{1,30}} )?({'|'.join(list(_STATISTICS)[:-1])})([ .:]+[^\d ].{{0,30}}| \d+)?"  # "Field 2 mean"
-_CELLS_SEARCHED = 1_000_000
+_END_ROWS = 5_000
 _MOST_ROWS = 5_000
 _COLUMNS_CHECKED = 10
 
@@ -40,14 +42,21 @@ def summary_rows(table: pd.DataFrame) -> Flags:
     """A word alone does not make one, since a station may be called MAX, a state SD and a method Total."""
     found = np.zeros(len(table), bool)
     texts = [name for name, dtype in table.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
-    for name in texts[: max(_CELLS_SEARCHED // max(len(table), 1), 2)]:
-        text = as_text(table[name])
-        rows = np.flatnonzero(text.str.fullmatch(f"(?:{_ALONE}|{_WITHIN})", case=False))
+    ends = table if len(table) <= 2 * _END_ROWS else table.iloc[np.r_[:_END_ROWS, -_END_ROWS:0]]
+    # In a long table, only the first column of text is searched in full without a sign at either end.
+    for name in texts[:1] + [name for name in texts[1:] if len(_labelled(ends[name]))]:
+        rows = _labelled(table[name])
         if 0 < len(rows) <= min(len(table) - 1, _MOST_ROWS):
-            labels = text.iloc[rows].to_numpy(object)
+            labels = as_text(table[name].iloc[rows]).to_numpy(object)
             # A label means the same throughout its column.
             found[rows] |= pd.Series(_evident(table, rows, labels)).groupby(labels).transform("mean").to_numpy() > 0.5
     return found
+
+
+def _labelled(column: pd.Series) -> Ints:
+    text = pa.array(column.astype("string[pyarrow]"))
+    found = pc.match_substring_regex(text, f"^ *({_ALONE}|{_WITHIN}) *$", ignore_case=True)
+    return np.flatnonzero(found.fill_null(False))
 
 
 def _evident(table: pd.DataFrame, rows: Ints, labels: np.ndarray) -> Flags:

@@ -19,7 +19,7 @@ def with_unmatched(samples: Samples, column: str, texts: list[str], as_part: boo
     """``samples`` with a note of the texts that match no cell, unless one looks like a mistake."""
     cells = pd.unique(labels(replace(samples, rows=np.arange(len(samples.table))), column)).tolist()
     held = {text for text in texts if any(text in cell for cell in cells)} if as_part else set(cells)
-    missing = [text for text in dict.fromkeys(texts) if text and text not in held]
+    missing = [text for text in texts if text and text not in held]
     if not missing:
         return samples
     encoding = samples.understood.get("encoding", "UTF-8")
