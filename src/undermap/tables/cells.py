@@ -76,12 +76,17 @@ def plain_numbers(text: pa.ChunkedArray | pa.Array, decimal_mark: str | None) ->
         values = pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
-    if pc.all(pc.match_substring_regex(text[:200], _WHOLE_OR_GROUPED), min_count=0).as_py():
+    if pc.all(pc.match_substring_regex(text[:200], _WHOLE_OR_GROUPED), min_count=0).as_py() and not only_digits(text):
         marked = pc.match_substring(text, ".").fill_null(False).to_numpy(zero_copy_only=False)
         suspect = marked.any() and _stand_apart(np.abs(values[marked]), _measured(values[~marked]))
         if suspect and pc.all(pc.match_substring_regex(text, _WHOLE_OR_GROUPED)).as_py():
             return None
     return values
+
+
+def only_digits(text: pa.ChunkedArray | pa.Array) -> bool:
+    """Many times as fast as a search for anything else."""
+    return bool(pc.all(pc.ascii_is_decimal(text)).as_py())
 
 
 def _measured(values: Floats) -> Floats:

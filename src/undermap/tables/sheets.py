@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from undermap.core.errors import InputError
-from undermap.tables.cells import BLANK, marks_shown, plain_numbers
+from undermap.tables.cells import BLANK, marks_shown, only_digits, plain_numbers
 from undermap.tables.columns import distinct_names
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
@@ -63,7 +63,7 @@ def from_cells(
     names, filled = distinct_names(header), np.zeros(len(body[0]), bool)
     for column in body:
         if not filled.all():
-            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+            filled |= ~pc.utf8_is_space(column).fill_null(True).to_numpy()
     rows = np.flatnonzero(filled)
     head = [[(cell or "").strip() for cell in column[: 2 * HEAD_ROWS].to_pylist()] for column in body]
     units = _units_row(names, head, rows[rows < 2 * HEAD_ROWS])
@@ -122,7 +122,8 @@ def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
     values = plain_numbers(text, decimal_mark)
     if values is None:
         return text.to_pandas()
-    has_mark = _holds(text[:HEAD_ROWS], decimal_mark or ".") or _holds(text, decimal_mark or ".")
+    mark = decimal_mark or "."
+    has_mark = _holds(text[:HEAD_ROWS], mark) or (not only_digits(text) and _holds(text, mark))
     if not pc.any(pc.match_substring_regex(text[:HEAD_ROWS], _SURELY_MEASURED)).as_py():
         prints_alike = pc.all(pc.match_substring_regex(text, _AS_A_NUMBER_PRINTS)).as_py()
         if not prints_alike or (
