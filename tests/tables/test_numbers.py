@@ -139,6 +139,13 @@ def test_rows_of_statistics_are_no_samples(read, survey, labels, place):
         assert list(samples.dropped.values()) == ["a row of totals or statistics"] * len(labels)
 
 
+def test_statistics_are_found_in_a_long_table(read, survey):
+    for after, note in ((500, "site"), (0, "note")):
+        frame = pd.concat([survey] * 1000 + [summed(survey, mean="Mean", max="Max")] + [survey] * after).reset_index()
+        frame = frame if note == "site" else frame.assign(note=frame.site, site="A")
+        assert len(read(frame, "v").dropped) == 2
+
+
 @pytest.mark.parametrize("label", ["Mean", "Field {} Average"])
 def test_the_mean_under_each_group_is_no_sample(read, survey, label):
     groups = [survey[start : start + 3] for start in range(0, 12, 3)]

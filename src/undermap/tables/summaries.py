@@ -33,7 +33,8 @@ _ALSO_NAMES = re.compile(r"[A-Z]{1,3}|(?i:min|max|moy|m[eé]dia|sd|n|nombre)")  
 _ANY = "|".join(_STATISTICS)
 _ALONE = rf"({_ANY}|{_OTHERS})[ .:=]*(\(.*\)|%)?"
 _WITHIN = rf"(.{{1,30}} )?({'|'.join(list(_STATISTICS)[:-1])})([ .:]+[^\d ].{{0,30}}| \d+)?"  # "Field 2 mean"
-_END_ROWS = 5_000
+_END_ROWS = 5_000  # A longer table's column is searched in full if a label stands this near either end,
+_ROWS_SEARCHED = 100_000  # or if it is the first of text and has no more rows than this.
 _MOST_ROWS = 5_000
 _COLUMNS_CHECKED = 10
 
@@ -43,9 +44,10 @@ def summary_rows(table: pd.DataFrame) -> Flags:
     found = np.zeros(len(table), bool)
     texts = [name for name, dtype in table.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
     ends = table if len(table) <= 2 * _END_ROWS else table.iloc[np.r_[:_END_ROWS, -_END_ROWS:0]]
-    # In a long table, only the first column of text is searched in full without a sign at either end.
-    for name in texts[:1] + [name for name in texts[1:] if len(_labelled(ends[name]))]:
-        rows = _labelled(table[name])
+    for name in texts:
+        rows = _labelled(ends[name])
+        if ends is not table and (len(rows) or (name == texts[0] and len(table) <= _ROWS_SEARCHED)):
+            rows = _labelled(table[name])
         if 0 < len(rows) <= min(len(table) - 1, _MOST_ROWS):
             labels = as_text(table[name].iloc[rows]).to_numpy(object)
             # A label means the same throughout its column.
