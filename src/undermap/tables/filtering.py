@@ -3,7 +3,6 @@
 import ast
 import operator
 import re
-import unicodedata
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -14,8 +13,17 @@ from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.tables import cells
 from undermap.tables.cells import as_text, missing_codes
-from undermap.tables.columns import labels, read_cells, refuse_cells, refuse_unreadable, require_column
+from undermap.tables.columns import (
+    NO_LABEL,
+    as_label,
+    labels,
+    read_cells,
+    refuse_cells,
+    refuse_unreadable,
+    require_column,
+)
 from undermap.tables.samples import Samples
+from undermap.tables.unmatched import with_unmatched
 
 EXCLUDED_BY_WHERE = "excluded by --where"
 
@@ -38,13 +46,20 @@ def matching(samples: Samples, expression: str | None) -> Samples:
     """``samples`` less the rows for which ``expression`` does not hold."""
     if expression is None:
         return samples
-    return samples.without(~_Condition(samples, expression).holds(), EXCLUDED_BY_WHERE)
+    condition = _Condition(samples, expression)
+    holds = condition.holds()
+    for (column, as_part), texts in condition.sought.items():
+        if not all(texts.values()):
+            samples = with_unmatched(samples, column, list(texts), as_part)
+    return samples.without(~holds, EXCLUDED_BY_WHERE)
 
 
 class _Condition:
     def __init__(self, samples: Samples, expression: str) -> None:
         self.samples, self.expression = samples, expression
         self.quoted: dict[str, str] = {}
+        # (column, whether as a part of a cell) -> text -> whether it was found
+        self.sought: dict[tuple[str, bool], dict[str, bool]] = {}
 
     def holds(self) -> Flags:
         if len(self.expression) > _LONGEST:
@@ -93,8 +108,11 @@ class _Condition:
                 return np.logical_not(self._compare(left, ast.In(), right))
             case ast.In(), ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return reduce(np.logical_or, (self._compare(left, ast.Eq(), item) for item in items), np.False_)
-            case ast.In(), ast.Name() if isinstance(left, ast.Constant):
-                return np.array([str(left.value) in text for text in self._text(right)])
+            case ast.In(), ast.Name(name) if isinstance(left, ast.Constant):
+                part = as_label(str(left.value))
+                holds = np.array([part in text for text in self._text(right)], bool)
+                self.sought.setdefault((self._column(name), True), {})[part] = bool(holds.any())
+                return holds
             case ast.In(), _:
                 return self._compare(left, ast.Eq(), right)
             case ast.Eq() | ast.NotEq(), ast.Constant(bool(wanted)):
@@ -108,7 +126,12 @@ class _Condition:
             return compare(first, second)
         by_equality = isinstance(op, ast.Eq | ast.NotEq)
         if by_equality and (texts or all(map(self._is_text_column, sides))):
-            return compare(self._text(left), self._text(right))
+            first, second = sorted(sides, key=lambda side: isinstance(side, ast.Constant))
+            found, text = self._text(first), self._text(second)
+            if texts and isinstance(first, ast.Name):
+                text = "" if text in NO_LABEL and text not in found else text
+                self.sought.setdefault((self._column(first.id), False), {})[text] = text in found
+            return compare(found, text)
         return compare(self._number(left), self._number(right))
 
     def _column(self, name: str) -> str:
@@ -120,7 +143,7 @@ class _Condition:
     def _text(self, node: ast.expr) -> Any:
         match node:
             case ast.Constant(str(text)):
-                return unicodedata.normalize("NFC", text.strip())
+                return as_label(text.strip())
             case ast.Name(name):
                 return labels(self.samples, self._column(name))
         raise SyntaxError
