@@ -12,7 +12,8 @@ from undermap.mapping.products import Layers
 from undermap.properties import PROPERTIES
 from undermap.properties.base import Property
 from undermap.report.page import Section
-from undermap.tables.measurements import Unit, Units, converted, row_units, target_column, with_target, within
+from undermap.tables.measurements import converted, target_column, with_target, within
+from undermap.tables.units import Unit, Units, row_units
 from undermap.validation.assessment import RuleOfThumb
 
 THICKNESS = Units((Unit("cm", "cm"), Unit("m", "m", 100.0)), "--units")

@@ -77,3 +77,11 @@ def test_the_layout_of_the_rapid_carbon_assessment(join):
     )
     samples = join(sites, horizons, "SOC_pred1", property="soc", units="%", interval="0-30", stock=True)
     assert list(samples.target) == pytest.approx([35, 24])
+
+
+def test_a_summary_row_among_the_horizons_is_listed_as_one(read, save):
+    horizons = save("site;top;bottom;v\nA;0;30;2\nB;0;30;4\nC;0;30;9\nMean;;;5\n", "horizons.csv")
+    samples = read("site,lon,lat\nA,10,50\nB,11,51\nC,12,52\n", "v", join=horizons, interval="0-30")
+    assert list(samples.target) == [2, 4, 9]
+    assert list(samples.dropped.values()) == ["a row of totals or statistics"]
+    assert "separator semicolon" in samples.reading().columns["join"]

@@ -176,3 +176,12 @@ def test_stations_states_and_classes_with_such_names_are_samples(read, survey, n
 def test_a_state_above_the_statistics_is_a_sample(read, survey):
     frame = pd.concat([survey.set_axis(["SD", "ND"] * 5 + ["ND", "SD"]), summed(survey, mean="Mean", max="Max")])
     assert list(read(frame.to_csv(), "v").target) == list(survey.v)
+
+
+@pytest.mark.parametrize(
+    ("cells", "units"),
+    [(["2.5 g/100g", "3 g/100g", "[Unspecified]"], "g/100g"), (['2.5"', '3"', "unspecified"], '"')],
+)
+def test_units_in_cells_may_hold_digits_or_inch_marks(read, cells, units):
+    samples = read(pd.DataFrame({"lon": 10.5, "lat": 50.25, "v": cells}), "v")
+    assert (list(samples.target), samples.units) == ([2.5, 3], units)

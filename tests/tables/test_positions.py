@@ -336,3 +336,17 @@ def test_a_sampling_grid_is_not_rounding(read, spacing, rows_a_node):
 def test_rounding_is_not_a_sampling_grid(read, count):
     xy = np.random.default_rng(0).uniform(0, 1000, (count, 2)) + np.array([412_000, 5_103_000])
     assert read(places(*xy.round(-2).T, "XY"), crs=32633).coordinate_step == 100
+
+
+def test_two_tables_in_different_systems(read, save):
+    tables = [save("lon,lat\n9.5,45.5\n", "a.csv"), save("Easting,Northing\n500000,5000000\n", "b.csv")]
+    assert read(tables, crs=32632).lon == pytest.approx([9.5, 9])
+
+
+def test_minus_zero_degrees_is_west(read):
+    assert position(read("lat_deg,lat_min,lon_deg,lon_min\n51,6,-0,6\n")) == (-0.1, 51.1)
+
+
+def test_a_written_table_remembers_which_pair_was_chosen(read):
+    samples = read("lon_a,lat_a,lon_b,lat_b\n10.1,44.2,10.6,44.9\n", x="lon_a")
+    assert position(read(with_columns(samples, {}))) == (10.1, 44.2)

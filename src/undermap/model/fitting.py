@@ -17,8 +17,9 @@ from undermap.model.model import Model, Quantity
 from undermap.model.outline import Outline
 from undermap.options import FitOptions, InputOptions, PredictorOptions, TableOptions
 from undermap.tables.horizons import interval_label
-from undermap.tables.measurements import ceiling_of, values_of
+from undermap.tables.measurements import values_of
 from undermap.tables.samples import Samples
+from undermap.tables.units import ceiling_of
 from undermap.validation.applicability import reach_of
 from undermap.validation.assessment import CrossValidation, RuleOfThumb
 
@@ -141,5 +142,6 @@ def _over_region(
 
 def _quantity(samples: Samples, options: TableOptions, preset: Conventions) -> Quantity:
     name, interval, stock = str(samples.target_name), interval_label(options.interval), bool(options.stock)
-    label = (preset.label or name) + " stock" * stock + (f" at {interval} cm" if interval else "")
+    measured = f"carbon from {name}" if options.carbon_fraction else preset.label or name
+    label = measured + " stock" * stock + (f" at {interval} cm" if interval else "")
     return Quantity(name, label, samples.units, preset.name, samples.depth_name, options.depth_units, interval, stock)

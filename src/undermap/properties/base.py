@@ -12,8 +12,9 @@ lazy from undermap.model.fitting import ModelFit
 lazy from undermap.model.model import Model
 lazy from undermap.report.page import Section
 lazy from undermap.report.results import PredictResult, Result
-lazy from undermap.tables.measurements import Units, read_any_quantity
+lazy from undermap.tables.measurements import read_any_quantity
 lazy from undermap.tables.samples import Samples
+lazy from undermap.tables.units import Units
 lazy from undermap.validation.assessment import RuleOfThumb
 
 

@@ -16,8 +16,9 @@ from undermap.learners.estimator import Training
 from undermap.model.model import Model, Quantity
 from undermap.studies.suggest import STRATUM, STRATUM_SHARE
 from undermap.tables.columns import find_column, labels, numbers, refuse_cells
-from undermap.tables.measurements import LENGTH, PER_CENT, Units, values_of
+from undermap.tables.measurements import values_of
 from undermap.tables.samples import Samples
+from undermap.tables.units import LENGTH, PER_CENT, Units
 from undermap.validation.folds import spatial_blocks
 from undermap.validation.scores import scores
 

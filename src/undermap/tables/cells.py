@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from undermap.core.arrays import Array, Flags, Floats
 
 BLANK = re.compile(
-    r"|[-–—.?*/]+|n\.?/?a\.?|<na>|na[nt]|null|none|nil(:\w+)?|missing|unknown|no ?data|k\.?a\.?|[-+]?inf(inity)?"
-    r"|#(n/a|nv|div/0!|value!|wert!|ref!|num!|name\?|null!)",
+    r"|[-–—.?*/]+|n\.?/?a\.?|<na>|na[nt]|null|none|nil(:\w+)?|missing|unknown|\[?unspecified\]?|no ?data"
+    r"|k\.?a\.?|[-+]?inf(inity)?|#(n/a|nv|div/0!|value!|wert!|ref!|num!|name\?|null!)",
     re.IGNORECASE,
 )
 _BELOW_LIMIT = re.compile(
@@ -21,7 +21,7 @@ _BELOW_LIMIT = re.compile(
 )
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?) ?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]*)(?P<power>[eE][-+]?\d+)?"
-    r" ?(?P<unit>(?:[%‰°]|[^\W\d])[^\d]{0,12}(?:-?[123])?)?"
+    r" ?(?P<unit>(?:[%‰°\"”]|′′|[^\W\d])(?:[^\d]|(?<=/)100){0,12}(?:-?[123])?)?"
 )
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _WHOLE_OR_GROUPED = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"

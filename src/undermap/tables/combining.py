@@ -9,9 +9,9 @@ import pandas as pd
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.tables.columns import key
-from undermap.tables.measurements import PER_CENT
 from undermap.tables.positions import every_position, geometry_name
 from undermap.tables.samples import Samples
+from undermap.tables.units import PER_CENT
 from undermap.tables.years import filled_years
 
 _POSITION_DECIMALS = 5  # about a metre

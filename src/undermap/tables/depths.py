@@ -13,9 +13,10 @@ from undermap.options import TableOptions, as_list
 from undermap.tables import cells
 from undermap.tables.cells import BLANK, as_text, missing_codes
 from undermap.tables.columns import find_column, key, labels, list_columns, read_cells, refuse_cells, require_column
-from undermap.tables.measurements import LENGTH, row_units, stated_unit, states_units, with_depth
+from undermap.tables.measurements import with_depth
 from undermap.tables.roles import Role, between, candidates, column_for, looked_at
 from undermap.tables.samples import Samples
+from undermap.tables.units import LENGTH, row_units, stated_unit, states_units
 
 _MARK = r"[a-z]+\.?|[\"”]|['′’]{1,2}"
 _END = rf"([-+]?(?:\d+(?:[.,]\d+)?|\.\d+))\+? ?({_MARK})??"

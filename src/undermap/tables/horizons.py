@@ -11,9 +11,10 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import as_text
 from undermap.tables.depths import RANGE, Depths, bedrock_depths, depth_columns, read_depths
-from undermap.tables.measurements import STOCK_UNITS, values_of
+from undermap.tables.measurements import values_of
 from undermap.tables.roles import Role, candidates
 from undermap.tables.samples import Samples
+from undermap.tables.units import STOCK_UNITS
 
 ALL_STONES = "the horizon is all stones"  # the reason for which a preset drops one that holds none of a stock
 

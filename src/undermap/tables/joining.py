@@ -62,6 +62,8 @@ def joined(sites: Samples, horizons: Samples, join_on: str | None) -> tuple[Samp
     ).read_as(join=f"{site_column} of {sites.name} to {horizon_column} of {horizons.name}{told}")
     reasons = pd.Series(sites.dropped | {-1: f"no such site in {sites.name}"}).reindex(site).to_numpy(object, copy=True)
     reasons[pd.isna(reasons) & (horizon < 0)] = f"no rows in {horizons.name}"
+    own_reasons = pd.Series(horizons.dropped, dtype=object).reindex(horizon).to_numpy(object)
+    reasons = np.where(pd.notna(own_reasons), own_reasons, reasons)
     dropped = pd.Series(reasons).dropna().to_dict()
     return replace(merged.without(pd.notna(reasons), ""), dropped=dropped), clashes.get(site_column, site_column)
 

@@ -16,26 +16,16 @@ from undermap.tables.samples import Samples
 from undermap.tables.uncertainty import with_error
 from undermap.tables.units import (
     LENGTH,
-    PER_CENT,
-    PER_MILLE,
-    PERCENT,
-    STOCK_UNITS,
-    STOCKS,
     RowUnits,
     Unit,
     Units,
     any_units_column,
-    ceiling_of,
     kind_of,
     row_units,
     spelled,
-    stated_unit,
     states_units,
     written_units,
 )
-
-# Their home is tables.units.
-__all__ = ["PERCENT", "PER_CENT", "PER_MILLE", "STOCKS", "STOCK_UNITS", "ceiling_of", "stated_unit"]
 
 # Words that make a longer name something other than the measurement.
 NOT_MEASURED = (

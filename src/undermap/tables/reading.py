@@ -65,7 +65,8 @@ def read_samples(
     Without a ``target`` the rows are only places, unless ``needs_target``: then the preset must know the column.
     """
     tables = _opened(list(source) if isinstance(source, list | tuple) else [source], options)
-    parts = [_read(table, target, options, preset, needs_target or target is not None) for table in tables]
+    measured, several = needs_target or target is not None, len(tables) > 1
+    parts = [_read(table, target, options, preset, measured, several) for table in tables]
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.bounds is not None and samples.target is not None:
         samples = within(samples, *parse_bounds(options.bounds), remedy="--bounds")
@@ -101,13 +102,17 @@ def _opened(sources: list[Any], options: TableOptions) -> list[Samples]:
     ]
 
 
-def _read(samples: Samples, target: str | None, options: TableOptions, preset: Layouts, measured: bool) -> Samples:
+def _read(
+    samples: Samples, target: str | None, options: TableOptions, preset: Layouts, measured: bool, several: bool
+) -> Samples:
     samples, site_column = replace(samples, censored=options.censored), None
     if options.join is None:
-        samples = locate(matching(samples, options.where), options)
+        samples = locate(matching(samples, options.where), options, several=several)
     else:
         samples, site_column = joined(
-            locate(samples, options), open_table(options.join, "the horizons", options), options.join_on
+            locate(samples, options, several=several),
+            open_table(options.join, "the horizons", options),
+            options.join_on,
         )
         samples = matching(samples, options.where)
     samples = with_years(with_embeddings(samples), options.year, preset.dated)

@@ -130,7 +130,8 @@ def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
             has_mark and pc.count_distinct(text).as_py() != len(pd.unique(values[~np.isnan(values)]))
         ):
             return text.to_pandas()
-    if not has_mark and (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all():
+    whole = not has_mark and (np.isnan(values) | (values == np.rint(values)) & (np.abs(values) < 1e15)).all()
+    if whole and not np.signbit(values[values == 0]).any():  # The sign of -0 degrees belongs to the minutes beside it.
         return pd.Series(values).astype("Int64" if text.null_count else "int64")
     return pd.Series(values)
 

@@ -17,6 +17,7 @@ from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.outputs import atomic_path
 from undermap.geo.globe import WGS84
+from undermap.tables.axes import coordinate_pairs
 from undermap.tables.cells import as_text, parse_cells
 from undermap.tables.columns import distinct_names, key
 from undermap.tables.embeddings import ORIGIN_COLUMNS
@@ -72,7 +73,8 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
 def _holds(table: pd.DataFrame, positions: pd.DataFrame) -> bool:
     """Whether the table's own coordinate columns say the same as ``positions``."""
     names = coordinate_columns(table.columns)
-    if names is None:
+    has_rivals = sum(pair.in_degrees for pair in coordinate_pairs(table.columns)) > 1
+    if names is None or (has_rivals and names != ("lon", "lat")):
         return False
     own = np.column_stack([parse_cells(table[name], None).values for name in names])
     return bool((np.isclose(own, positions, rtol=0, atol=1e-9) | positions.isna().to_numpy()).all())

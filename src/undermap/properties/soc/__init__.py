@@ -6,8 +6,8 @@ from undermap.properties.base import Property
 lazy from undermap.model.model import Model
 lazy from undermap.properties.soc.layouts import CARBON, read_carbon, units_to_assume
 lazy from undermap.properties.soc.stocks import as_stock_per_centimetre
-lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
+lazy from undermap.tables.units import Units
 
 
 class SoilCarbon(Property):

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.options import PredictOptions, TableOptions
-from undermap.tables.columns import find_column, list_columns, numbers, recognise, refuse_cells, require_column, words
+from undermap.tables.columns import find_column, recognise, words
 from undermap.tables.files import open_table
 from undermap.tables.measurements import (
     NOT_MEASURED,
@@ -29,16 +28,12 @@ from undermap.tables.units import (
     PERCENT,
     STOCK_UNITS,
     STOCKS,
-    Unit,
     Units,
     row_units,
-    stated_unit,
     states_units,
 )
 
 CARBON = Units((*CONTENTS.units, *STOCKS.units), "--units", "(s?oc|carbon)?units?")
-_DENSITY = Units((Unit("g/cm³", "g(cm3|cc)|(t|mg)m3|kg(dm3|l)"), Unit("kg/m³", "kgm3", 0.001)))
-_SHARE = Units((Unit("fraction", "frac(tion)?|proportion"), Unit("%", PERCENT.spellings, 0.01)))
 _CARBON = "soc|oc|toc|corg|orgc|orcdrc|(soil|total)?org(anic)?carb(on)?|organicc"
 _MATTER = (
     "s?om|mos?|loi|humus(gehalt)?|(soil)?org(anic)? ?mat(ter)?|loss ?on ?ignition|ignition ?loss|gluhverlust|"
@@ -54,13 +49,8 @@ _OF_CARBON = target_role(
     holds=between(0, np.inf),
 )
 _OF_MATTER = replace(_OF_CARBON, names=(rf"({_MATTER})\d*{_CONTENT}",), word="s?om|loi|humus", unless=NOT_MEASURED)
-_DENSITIES = r"(bd|bulkdens(ity)?|bdod|bdfe|bdfine|dbod|lagerungsdichte)(\d+)?(gcm3|gcc|kgm3|mgm3|tm3|kgdm3)?"
-_STONES = (
-    "(stones?|stoniness|stonecontent|gravel|cf|cfvo|coarse|(coarse|rock)frag(ment)?s?)(vol)?(percent|pct|frac(tion)?)?"
-)
 _MOST_PERCENT = 70.0  # Pure organic matter is about 58% carbon.
 _MOST_STOCK = 20_000.0  # t C/ha, in the deepest peat
-_POSSIBLE_DENSITY = (0.01, 2.9)  # g/cm³
 
 
 def read_carbon(samples: Samples, target: str | None, options: TableOptions) -> Samples:
@@ -106,22 +96,6 @@ def _carbon_fraction(samples: Samples, column: str, given: float | None) -> tupl
     return samples, 1.0
 
 
-def as_stock_per_centimetre(samples: Samples, options: TableOptions) -> Samples:
-    """Each horizon's content as t C/ha in 1 cm of it; NaN where its density or stones are missing."""
-    if samples.units not in PER_CENT:
-        raise InputError(
-            f"--stock needs carbon contents, in % or g/kg, but {samples.target_name!r} is a stock already."
-        )
-    stones = options.stones or recognise(samples.table.columns, _STONES)
-    share = np.zeros(len(samples)) if stones is None else _stones(samples, require_column(samples, stones, "--stones"))
-    if stones is None:
-        samples = samples.noting("No column of stones was found, so stocks assume none. Name one with --stones.")
-    # 1 g/cm² is 100 t/ha, which cancels the per cent.
-    factor = PER_CENT[str(samples.units)] * _density(samples, options) * (1 - share)
-    error = None if samples.error is None else samples.error * factor
-    return replace(samples, target=values_of(samples) * factor, error=error, units=STOCK_UNITS)
-
-
 def units_to_assume(options: PredictOptions, target: str, units: str | None) -> str | None:
     """A column that states no units, and is named like the one that a model learnt from, has the model's."""
     table = open_table(options.points, options=options)
@@ -129,27 +103,3 @@ def units_to_assume(options: PredictOptions, target: str, units: str | None) -> 
         return None
     notice(f"{column} states no units, and is read in the model's ({units}). If it is not, give --units.")
     return units
-
-
-def _density(samples: Samples, options: TableOptions) -> Floats:
-    name = options.bulk_density or recognise(samples.table.columns, _DENSITIES)
-    if name is None:
-        raise InputError(
-            f"--stock needs bulk density. Name its column with --bulk-density, among: {list_columns(samples.table)}."
-        )
-    column = require_column(samples, name, "--bulk-density")
-    values, unit = numbers(samples, column), stated_unit(samples, column, _DENSITY)
-    values = values * (unit.factor if unit else 0.001 if (values > 500).any() else 1.0)
-    impossible = (values < _POSSIBLE_DENSITY[0]) | (values > _POSSIBLE_DENSITY[1])
-    refuse_cells(samples, column, impossible, "is no bulk density in g/cm³ or kg/m³. Correct the cell or empty it")
-    return values
-
-
-def _stones(samples: Samples, column: str) -> Floats:
-    values, unit = numbers(samples, column), stated_unit(samples, column, _SHARE)
-    if unit is None and not (values > 1).any():
-        remedy = f"Rename the column to {column}_percent or {column}_fraction"
-        refuse_cells(samples, column, values > 0, f"may be a percentage or a fraction. {remedy}")
-    values = values * (unit.factor if unit else 0.01)
-    refuse_cells(samples, column, (values < 0) | (values > 1), "is not a share of the soil's volume. Correct it")
-    return values

@@ -10,9 +10,10 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.columns import key, list_columns, numbers, read_cells, refuse_cells, words
 from undermap.tables.horizons import ALL_STONES
-from undermap.tables.measurements import PER_CENT, STOCK_UNITS, Unit, Units, stated_unit, values_of
+from undermap.tables.measurements import values_of
 from undermap.tables.roles import Role, between, candidates, column_for, looked_at
 from undermap.tables.samples import Samples
+from undermap.tables.units import PER_CENT, STOCK_UNITS, Unit, Units, stated_unit
 
 _ROCK_DENSITY = 2.65  # g/cm³, that of quartz
 _POSSIBLE_DENSITY = (0.01, 2.7)  # g/cm³

@@ -13,8 +13,8 @@ lazy from undermap.properties.temperature.products import TemperatureLayers
 lazy from undermap.properties.temperature.report import depth_sections
 lazy from undermap.report.page import Section
 lazy from undermap.report.results import Result
-lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
+lazy from undermap.tables.units import Units
 
 
 class Temperature(Property):

@@ -15,8 +15,8 @@ lazy from undermap.properties.vs30.report import site_class_section
 lazy from undermap.properties.vs30.slope_proxy import best_slope_proxy
 lazy from undermap.report.page import Section
 lazy from undermap.report.results import PredictResult, Result
-lazy from undermap.tables.measurements import Units
 lazy from undermap.tables.samples import Samples
+lazy from undermap.tables.units import Units
 lazy from undermap.validation.assessment import RuleOfThumb
 
 

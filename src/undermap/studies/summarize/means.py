@@ -18,8 +18,8 @@ from undermap.geo.globe import to_xyz
 from undermap.model.model import Model, Prediction
 from undermap.studies.posterior import Posterior, slopes
 from undermap.studies.summarize.zones import Nodes, Zones
-from undermap.tables.measurements import STOCKS
 from undermap.tables.samples import Samples
+from undermap.tables.units import STOCKS
 from undermap.tables.writing import with_columns
 from undermap.validation.sampling import Sampling
 
