@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import sys
@@ -46,6 +47,9 @@ def main() -> None:
         app.command(name, help=declared.__doc__)(
             _callback(function, declared) if name in sys.argv[1:] else lambda: None
         )
+    # A pipe on Windows may be in a code page that lacks a letter of a column's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="undermap")
     except UndermapError as error:

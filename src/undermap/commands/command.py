@@ -8,6 +8,8 @@ from inspect import Parameter, Signature, formatannotation, signature
 from typing import Any
 
 from undermap.core.errors import InputError
+from undermap.core.machine import in_plain_words
+from undermap.core.outputs import guarding
 from undermap.core.running import running
 from undermap.options import Option, RunOptions
 
@@ -28,7 +30,7 @@ def command[**Given, Declared: RunOptions, Outcome](
             _refuse_unknown(keywords, list(public.parameters), steps.__name__)
             named = public.bind(*arguments, **keywords).arguments
             given = declared(**{name: v for name, v in named.items() if v is not None or name not in optional})  # type: ignore[call-arg]
-            with running(threads=given.threads, quiet=given.quiet):
+            with in_plain_words(), running(threads=given.threads, quiet=given.quiet), guarding():
                 return steps(given)
 
         run.__signature__ = public  # type: ignore[attr-defined]

@@ -6,7 +6,8 @@ from typing import Any
 
 from undermap.commands.command import command
 from undermap.core.errors import InputError
-from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.core.outputs import claim_outputs, files_in
+from undermap.core.staging import staged
 from undermap.features.selection import read_inputs
 from undermap.model.fitting import fit_model
 from undermap.model.storage import FILE_NAME

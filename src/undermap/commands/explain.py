@@ -8,7 +8,8 @@ import pandas as pd
 
 from undermap.commands.command import command
 from undermap.core.arrays import State
-from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.core.outputs import claim_outputs, files_in
+from undermap.core.staging import staged
 from undermap.features.selection import read_inputs
 from undermap.options import ExplainOptions
 from undermap.properties import property_for

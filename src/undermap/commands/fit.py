@@ -9,12 +9,14 @@ import rasterio
 from undermap.commands.command import command
 from undermap.core.arrays import State
 from undermap.core.numbers import number
-from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.core.outputs import claim_outputs, files_in
+from undermap.core.staging import staged
 from undermap.features.predictors import Predictors
 from undermap.features.selection import read_inputs
 from undermap.geo.region import Region
 from undermap.mapping.geotiff import Preview
-from undermap.mapping.plan import MapPlan, map_grid, map_paths, sketch, what_is_mapped
+from undermap.mapping.plan import MapPlan, claim_maps, map_grid, sketch, what_is_mapped
+from undermap.mapping.products import Layers
 from undermap.model.fitting import fit_model, method_for
 from undermap.model.model import LAYERS, Model
 from undermap.options import DemoOptions, FitOptions, MakeMapOptions, MappingOptions
@@ -49,7 +51,7 @@ def fit(options: FitOptions) -> FitResult:
     previews = _coarse_map(fitted.model, overlay.predictors, inputs.region, preset)
     fitted = fitted.with_findings(mapped=what_is_mapped(previews, inputs.region))
     if options.out is not None:
-        with staged(Path(options.out)) as stage:
+        with staged(Path(options.out), replaces_run=True) as stage:
             write_fit(stage, fitted, previews, preset)
     return FitResult.of(fitted, files, maps=[])
 
@@ -83,11 +85,11 @@ def _from_table_to_map(options: MakeMapOptions, *, simulated: bool = False) -> F
     method = method_for(options, preset)
     inputs = read_inputs(options, preset, for_map=True)
     product = preset.product(method.level, inputs.samples.depth, options)
-    maps = claim_outputs(map_paths(out / _MAP_NAME, product), options, inputs.predictors.paths)
+    maps = claim_maps(out / _MAP_NAME, product, options, inputs.predictors.paths)
     plan = MapPlan.of(inputs.region, inputs.predictors, product, out / _MAP_NAME, options)
     overlay = inputs.overlay(tiles=plan.tiles)
     fitted = fit_model(overlay, inputs.region, method, options, preset).with_findings(simulated=simulated)
-    with staged(out) as stage:
+    with staged(out, replaces_run=True) as stage:
         previews = plan.write(fitted.model, overlay.predictors, stage)
         fitted = fitted.with_findings(mapped=what_is_mapped(previews, inputs.region, own_grid=options.like is None))
         write_fit(stage, fitted, previews, preset)
@@ -122,7 +124,8 @@ def demo(options: DemoOptions) -> DemoResult:
         What ``make_map`` returns, with the map's ``true_rmse`` against the simulated truth.
     """
     out = Path(options.out)
-    claim_outputs(files_in(out, (*LANDSCAPE_FILES, *FIT_FILES, _MAP_NAME)), options)
+    claim_outputs(files_in(out, (*FIT_FILES, *LANDSCAPE_FILES)), options)
+    claim_maps(out / _MAP_NAME, Layers(), options, ())
     with staged(out) as stage:
         truth = write_landscape(stage, options.seed)
     survey = MakeMapOptions(

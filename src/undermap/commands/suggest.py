@@ -10,7 +10,8 @@ from undermap.commands.command import command
 from undermap.core.arrays import State
 from undermap.core.errors import InputError
 from undermap.core.numbers import amount
-from undermap.core.outputs import claim_outputs, staged
+from undermap.core.outputs import claim_outputs
+from undermap.core.staging import staged
 from undermap.mapping.products import Layers
 from undermap.model.model import Model
 from undermap.model.storage import load_model
@@ -83,7 +84,7 @@ def suggest(options: SuggestOptions) -> SuggestResult:
     if files:
         targets = survey.targets.samples
         figure = suggestion_figure(table, places, (targets.lon, targets.lat), errors, survey.model)
-        with staged(files[0].parent, files[0].name) as stage:
+        with staged(files[0].parent) as stage:
             write_table(table, stage / files[0].name, *places)
             figure.savefig(stage / files[1].name, metadata={"Software": None})
     design = "audit" if options.audit else "first" if model is None else "next"

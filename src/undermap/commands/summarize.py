@@ -11,7 +11,8 @@ import shapely
 from undermap.commands.command import command
 from undermap.core.arrays import State
 from undermap.core.numbers import amount, number
-from undermap.core.outputs import claim_outputs, staged
+from undermap.core.outputs import claim_outputs
+from undermap.core.staging import staged
 from undermap.mapping.products import Layers
 from undermap.model.domain import calibrated_for, map_predictors, mask_for
 from undermap.model.model import Model
@@ -96,6 +97,6 @@ def summarize(options: SummarizeOptions) -> SummarizeResult:
 def _write(table: pd.DataFrame, total: pd.DataFrame, zones: Zones, table_path: Path, total_path: Path) -> None:
     if total_path.suffix.lower() not in (".csv", ".tsv", ".parquet"):
         total = geopandas.GeoDataFrame(total, geometry=[shapely.union_all(zones.shapes)] * len(total), crs=zones.crs)
-    with staged(table_path.parent, table_path.name) as stage:
+    with staged(table_path.parent) as stage:
         write_table(table, stage / table_path.name)
         write_table(total, stage / total_path.name)

@@ -15,6 +15,7 @@ from numba import njit, types
 from scipy.linalg import get_lapack_funcs
 
 from undermap.core.arrays import Array, Floats
+from undermap.core.compiling import compiled
 
 try:
     from llvmlite import ir
@@ -42,7 +43,7 @@ def kernel(function: Any, **options: Any) -> Any:
     else:
         # Numba's cache on disk goes by a function's name and source, and cannot see which path that called.
         function.__qualname__ += "_plain"
-    return njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+    return compiled(error_model="numpy", **options)(function)
 
 
 def _intrinsic(build: Callable[..., Any], returns: Any, *takes: Any) -> Callable[[Any], Any]:

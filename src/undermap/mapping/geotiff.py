@@ -3,10 +3,11 @@
 import errno
 import os
 import shutil
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, ElementTree, SubElement, tostring
 
 import numpy as np
 import rasterio
@@ -24,6 +25,7 @@ _PREVIEW_SIDE = 700
 _GDAL_SETTINGS = {
     "GDAL_CACHEMAX": 64 * 2**20,
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_MAX_DATASET_POOL_SIZE": 16,  # open tiles: macOS allows a program 256 files
     "GDAL_PAM_ENABLED": "NO",
     # Compressing the temporary overviews would take half of the time.
     "COG_TMP_COMPRESSION": "NONE",
@@ -40,7 +42,6 @@ class MapFile:
     tags: dict[str, str] = field(default_factory=dict)
     classes: dict[int, tuple[str, str]] | None = None  # code -> label, "#rrggbb"
     nodata: float | None = -9999.0
-    compression: str = "ZSTD"
 
     @property
     def blank(self) -> float | None:
@@ -98,9 +99,8 @@ def write_geotiff(path: Path, grid: Grid, file: MapFile, folder: Path, windows: 
     mosaic, unfinished = folder / f"{skipped}.part", path.with_suffix(".part")
     ElementTree(_virtual_raster(grid, file, windows, skipped)).write(mosaic, encoding="utf-8")
     # Averaged overviews would turn flags and classes into values that do not exist.
-    options: State = {"compress": file.compression, "overview_resampling": "NEAREST", "bigtiff": "IF_SAFER"}
-    if file.compression == "ZSTD":
-        options |= {"level": 1, "predictor": "YES"}
+    options: State = {"overview_resampling": "NEAREST", "bigtiff": "IF_SAFER"}
+    options |= {"compress": "DEFLATE", "level": 1, "predictor": "YES"}  # QGIS for macOS cannot open ZSTD.
     try:
         with rasterio.Env(**_GDAL_SETTINGS):
             rasterio.shutil.copy(mosaic, unfinished, driver="COG", num_threads=thread_count(), **options)
@@ -108,7 +108,8 @@ def write_geotiff(path: Path, grid: Grid, file: MapFile, folder: Path, windows: 
     except (RasterioError, CPLE_BaseError) as error:
         if "No space left" in str(error) or shutil.disk_usage(path.parent).free < 2**26:
             raise OSError(errno.ENOSPC, str(error)) from error
-        raise InputError(f"{path.name} could not be written ({error}). Check that its disk has room.") from error
+        remedy = "Check that its disk has room, and allows a file of this size (ulimit -f)."
+        raise InputError(f"{path.name} could not be written ({error}). {remedy}") from error
     unfinished.replace(path)
 
 
@@ -189,4 +190,14 @@ def write_style(path: Path, file: MapFile, first_band: Floats) -> None:
         ramp = SubElement(SubElement(renderer, "rastershader"), "colorrampshader", limits, colorRampType="INTERPOLATED")
         for value, colour in zip(np.linspace(low, high, len(_VIRIDIS)).tolist(), _VIRIDIS, strict=True):
             SubElement(ramp, "item", value=str(value), label=f"{value:.4g}", color=colour, alpha="255")
-    ElementTree(root).write(path, encoding="utf-8")
+    path.write_bytes(_signed(tostring(root, "utf-8")))
+
+
+def _signed(style: bytes) -> bytes:
+    return b"%b\n<!-- undermap %08x -->" % (style, zlib.crc32(style))
+
+
+def is_own_style(path: Path) -> bool:
+    """Whether it is just as ``write_style`` left it, and so holds nothing of the user's."""
+    content = path.read_bytes() if path.is_file() else b""
+    return content == _signed(content.rpartition(b"\n")[0])

@@ -1,5 +1,6 @@
 """A whole map: its grid and tiles, planned before any work is spent on them, and then its files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ import numpy as np
 from undermap import __version__
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.core.outputs import claim_outputs, output_named, staged
+from undermap.core.outputs import Call, claim_outputs, output_named
+from undermap.core.staging import staged
 from undermap.features.predictors import Predictors
 from undermap.features.recipe import resolution_for
 from undermap.geo.globe import EARTH_RADIUS, WGS84, parse_crs, reproject, same_crs, utm_crs, wrap_longitude
 from undermap.geo.grid import Grid, Window
 from undermap.geo.region import Region
-from undermap.mapping.geotiff import Preview, read_preview, write_geotiff, write_style
+from undermap.mapping.geotiff import Preview, is_own_style, read_preview, write_geotiff, write_style
 from undermap.mapping.products import Product
 from undermap.mapping.tiles import MapJob, TileStore, render_tile
 from undermap.model.domain import for_region
@@ -59,7 +61,7 @@ class MapPlan:
     def write(self, model: Model, predictors: Predictors, stage: Path) -> list[Preview]:
         """Write the files into ``stage``, under the names that they will have beside ``out``."""
         job = MapJob(model, predictors, self.region, self.grid, self.product)
-        store, previews, skipped = TileStore(job, self.out), [], 0
+        store, previews, skipped = TileStore(job, self.out.parent), [], 0
         if not (filled := store.fill(self.windows, self.scheduler)):
             store.remove()
             raise InputError(
@@ -70,7 +72,6 @@ class MapPlan:
             previews.append(read_preview(path, file))
             write_style(path.with_suffix(".qml"), file, next(iter(previews[-1].layers.values())))
             skipped += len(file.bands)
-        store.remove()
         return previews
 
 
@@ -78,16 +79,22 @@ def map_paths(out: Path, product: Product) -> list[Path]:
     return [out.with_name(out.stem + suffix + out.suffix) for suffix in product.suffixes]
 
 
+def claim_maps(out: Path, product: Product, options: Call, read: Iterable[object]) -> list[Path]:
+    maps = map_paths(out, product)
+    styles = [style for path in maps if not is_own_style(style := path.with_suffix(".qml"))]
+    return claim_outputs(maps, options, read, side_files=styles)
+
+
 def map_region(model: Model, product: Product, options: PredictOptions) -> tuple[list[Path], Model, float | None]:
     """Map with a stored model. Return the files, the model as assessed there, and the least applicable share."""
     out = output_named(options.out, "map.tif", (".tif", ".tiff"))
     if out is None:
         raise InputError("A map is a GeoTIFF, so --out must end in .tif. For a table, give --points.")
-    paths = claim_outputs(map_paths(out, product), options, model.inputs)
+    paths = claim_maps(out, product, options, model.inputs)
     model, predictors, region = for_region(model, options)
     plan = MapPlan.of(region, predictors, product, out, options)
     predictors.confirm_download(tiles=plan.tiles, yes=options.yes)
-    with staged(out.parent, out.name) as stage:
+    with staged(out.parent) as stage:
         previews = plan.write(model, predictors, stage)
     model = model.with_findings(mapped=what_is_mapped(previews, region, own_grid=options.like is None))
     return paths, model, min((p.applicable_share for p in previews if p.applicable_share is not None), default=None)

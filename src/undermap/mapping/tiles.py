@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError, import_extra
-from undermap.core.outputs import file_stamps
+from undermap.core.outputs import file_stamps, hidden_prefix
 from undermap.core.progress import notice, progress
 from undermap.core.running import in_parallel, thread_count
 from undermap.features.predictors import Predictors
@@ -64,12 +64,12 @@ def render_tile(job: MapJob, window: Window) -> list[Floats] | None:
 
 
 class TileStore:
-    """Finished tiles, kept beside the output so that a killed run can resume."""
+    """Finished tiles, kept beside the output so that a killed run can resume. They go when the output appears."""
 
-    def __init__(self, job: MapJob, out: Path) -> None:
+    def __init__(self, job: MapJob, folder: Path) -> None:
         self.job, self.files = job, job.product.files(job.model)
-        self._prefix = f".unfinished-{out.stem}-tiles-"
-        self.folder = out.parent / f"{self._prefix}{_identity(job)}"
+        self._prefix = f"{hidden_prefix()}tiles-"
+        self.folder = folder / f"{self._prefix}{_identity(job)}"
         self.folder.mkdir(parents=True, exist_ok=True)
         if len(self._folders()) > 1:
             notice("Tiles left by an earlier run are of another model or grid, and are not used.")

@@ -104,7 +104,7 @@ def _model(learner: str) -> _Fields:
     """The file divides the assessment between ``trust`` and ``metrics``, where the readings are too."""
     return _Fields(
         Model,
-        without=("assessment", "readings"),
+        without=("assessment", "readings", "folder"),
         quantity=_QUANTITY,
         method=_Fields(Method, bounds=_Fields(ValueBounds)),
         recipe=_Fields(Recipe),

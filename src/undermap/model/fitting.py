@@ -1,6 +1,7 @@
 """From samples with their predictors to a validated model."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -120,6 +121,7 @@ def fit_model(overlay: Overlay, region: Region, method: Method, options: InputOp
         region=Outline.of(options.region, is_mask=False),
         mask=Outline.of(options.mask, is_mask=True),
         readings=samples.readings,
+        folder=Path(out).resolve() if (out := getattr(options, "out", None)) else None,
     )
     return ModelFit(model, validation, samples, extreme, rule)
 

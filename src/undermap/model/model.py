@@ -1,12 +1,14 @@
 """A validated model, and what it says about a place."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, Ints, State
+from undermap.core.paths import portable
 from undermap.core.sharing import shared_property
 from undermap.features.encoding import Encoding, surface_features
 from undermap.features.predictors import UNSEEN_CLASS, Values
@@ -54,6 +56,7 @@ class Model:
     region: Outline | None = None  # as the user gave them
     mask: Outline | None = None
     readings: tuple[Reading, ...] = ()
+    folder: Path | None = None  # where it is saved, which is where the paths in its metrics start
 
     @property
     def inputs(self) -> list[object]:
@@ -64,6 +67,7 @@ class Model:
     def metrics(self) -> State:
         """The content of metrics.json."""
         recipe, found = self.recipe, self.assessment
+        source = portable(recipe.source, self.folder) if recipe.source and self.folder else recipe.source
         shares = {} if found.mapped is None else found.mapped.entries()
         folds = {} if found.n_folds is None else {"folds": found.n_folds}
         further = {"errors": found.errors, "extremes": found.extremes, "sampling": found.sampling}
@@ -80,7 +84,12 @@ class Model:
             "statistic": self.method.statistic,
             "level": self.method.level,
             "seed": self.method.seed,
-            "predictors": {name: getattr(recipe, name) for name in ("source", "scales", "year", "covariates")},
+            "predictors": {
+                "source": source,
+                "scales": recipe.scales,
+                "year": recipe.year,
+                "covariates": recipe.covariates,
+            },
             "validation": {"scheme": found.scheme, **folds, **asdict(found.scores)},
             "random": {"scheme": "random", **asdict(found.random)},
             "baselines": {name: asdict(own) for name, own in found.baselines.items()},

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from tokenize import TokenError
@@ -20,7 +21,9 @@ import numpy as np
 from undermap import __version__
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
-from undermap.core.outputs import atomic_path
+from undermap.core.outputs import note_inputs
+from undermap.core.paths import located, recorded
+from undermap.core.staging import atomic_path
 from undermap.model.conversion import entries_of, model_from
 from undermap.model.entries import DamageError, Reader, require
 from undermap.model.model import Model
@@ -28,6 +31,7 @@ from undermap.model.schema import FORMAT_VERSION, MODELS, check_consistent, migr
 
 FILE_NAME = "model.undermap"
 _DOCUMENT = "model.json"
+_PATHS = ("source", "path", "dem", "root", "raster")
 _LARGEST_DOCUMENT = 20_000_000
 _LARGEST_MODEL = 8_000_000_000
 _MOST_COMPRESSION = 100
@@ -35,8 +39,11 @@ _MOST_COMPRESSION = 100
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
-def save_model(model: Model, path: Path) -> None:
-    document, arrays = _pack(model)
+def save_model(model: Model, path: Path, folder: Path | None = None) -> None:
+    """Its paths are relative to ``folder``, if the file is to be moved there, else to its own."""
+    folder = folder or path.parent
+    entries = entries_of(replace(model, folder=folder))
+    document, arrays = _pack(_with_paths(entries, recorded, folder))
     try:
         _checked(json.loads(document)["model"], arrays.__getitem__)
     except DamageError as error:
@@ -50,7 +57,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def fingerprint(model: Model) -> str:
-    document, arrays = _pack(model)
+    document, arrays = _pack(entries_of(model))
     digest = hashlib.sha256(document.encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
@@ -84,10 +91,28 @@ def load_model(source: Any) -> Model:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions and its disk.") from error
     except DamageError as error:
         raise InputError(f"{path} is damaged or is not an undermap model ({error}). Fit the model again.") from error
-    return model_from(entries)
+    note_inputs([path])
+    folder = path.resolve().parent
+    model = model_from(_with_paths(entries, located, folder))
+    # Its metrics name the source as its file does.
+    return model if entries["recipe"]["source"] == model.recipe.source else replace(model, folder=folder)
 
 
-def _pack(model: Model) -> tuple[str, list[Array]]:
+def _with_paths(entries: State, change: Callable[[str, Path, str], str], folder: Path) -> State:
+    """A copy in which each entry that can name a file has been through ``change``."""
+    owner = hashlib.sha256(np.ascontiguousarray(entries["training"]["y"]).data).hexdigest()
+
+    def changed(entry: Any) -> Any:
+        if isinstance(entry, list):
+            return list(map(changed, entry))
+        return entry and entry | {key: change(entry[key], folder, owner) for key in _PATHS if entry.get(key)}
+
+    recipe = changed(entries["recipe"])
+    recipe |= {key: changed(recipe[key]) for key in ("covariate_sources", "routes")}
+    return entries | {"recipe": recipe} | {key: changed(entries[key]) for key in ("region", "mask")}
+
+
+def _pack(entries: State) -> tuple[str, list[Array]]:
     arrays: list[Array] = []
 
     def plain(value: Array | np.generic) -> Any:
@@ -97,7 +122,7 @@ def _pack(model: Model) -> tuple[str, list[Array]]:
             arrays.append(value)
         return {"$array": next(number for number, kept in enumerate(arrays) if kept is value)}
 
-    document = {"format_version": FORMAT_VERSION, "written_by": __version__, "model": entries_of(model)}
+    document = {"format_version": FORMAT_VERSION, "written_by": __version__, "model": entries}
     return json.dumps(document, default=plain, allow_nan=False), arrays
 
 

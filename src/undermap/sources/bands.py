@@ -12,6 +12,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from undermap.core.arrays import Array
 from undermap.core.errors import InputError
+from undermap.core.outputs import note_inputs
 from undermap.geo.globe import WGS84
 from undermap.geo.grid import Grid, Window
 
@@ -48,8 +49,19 @@ class Bands:
 
 def bands_of(path: Path) -> Bands:
     with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning), rasterio.open(path) as file:
+        if file.driver == "VRT":
+            note_inputs(_sources_of(file, {path}))
         grid = Grid(_crs_of(path, file), file.transform, file.height, file.width)
         return Bands(path, grid, tuple(file.indexes), file.descriptions, file.block_shapes[0][1] == file.width)
+
+
+def _sources_of(virtual: rasterio.DatasetReader, seen: set[Path]) -> set[Path]:
+    for path in {Path(name).resolve() for name in virtual.files} - seen:
+        seen.add(path)
+        if path.suffix.lower() == ".vrt" and path.is_file():
+            with rasterio.open(path) as inner:
+                _sources_of(inner, seen)
+    return seen
 
 
 def _crs_of(path: Path, file: rasterio.DatasetReader) -> str:

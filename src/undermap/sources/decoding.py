@@ -1,9 +1,9 @@
 """Decoding whole tiles of embeddings."""
 
-import numba
 import numpy as np
 
 from undermap.core.arrays import Array, Floats
+from undermap.core.compiling import compiled
 from undermap.core.embedding import EMBEDDING
 
 
@@ -15,7 +15,7 @@ def decode_tile(codes: Array) -> Floats:
     return values
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _look_up(codes: Array, value_of_byte: Floats, values: Floats) -> None:
     for index in range(len(codes)):
         values[index] = value_of_byte[codes[index]]

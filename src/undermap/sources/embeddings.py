@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError
+from undermap.core.outputs import note_inputs
 from undermap.sources.rasters import RasterSource
 from undermap.sources.services import ARCHIVE_INDEX
 from undermap.sources.source import EmbeddingService, Source
@@ -58,4 +59,8 @@ def is_rasters(name: str) -> bool:
 def open_embeddings(name: str, scale: float) -> Source:
     if name in EMBEDDING_SOURCES:
         return EMBEDDING_SOURCES[name]()(scale)
-    return RasterSource(Path(name), "embeddings", scale) if is_rasters(name) else ArchiveSource(scale, name)
+    if is_rasters(name):
+        return RasterSource(Path(name), "embeddings", scale)
+    if "://" not in name:  # An archive on disk keeps its files in a folder for each year.
+        note_inputs([Path(name, ARCHIVE_INDEX), *Path(name).glob("[12][0-9][0-9][0-9]")])
+    return ArchiveSource(scale, name)

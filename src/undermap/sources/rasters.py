@@ -15,6 +15,7 @@ from rasterio.errors import RasterioError
 from undermap.core.arrays import Array, Flags, Floats, Ints, State, groups
 from undermap.core.embedding import EMBEDDING, unit_length
 from undermap.core.errors import InputError
+from undermap.core.outputs import note_inputs
 from undermap.core.running import in_parallel
 from undermap.core.sharing import shared_property
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, same_crs
@@ -246,6 +247,7 @@ class RasterFile:
 
 
 def _stored_in(path: Path) -> list[Bands]:
+    note_inputs([path])
     try:
         return variables_of(path) if path.suffix.lower() in NETCDF_SUFFIXES else [bands_of(path)]
     except RasterioError as error:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import rasterio
 from affine import Affine
+from rasterio.io import MemoryFile
 
 from undermap.core.arrays import Floats
 from undermap.core.embedding import EMBEDDING, unit_length
@@ -80,12 +80,14 @@ def _positions(rows: Floats, columns: Floats) -> dict[str, Floats]:
 
 
 def _write_raster(path: Path, bands: np.ndarray, names: tuple[str, ...], nodata: int | None) -> None:
-    layout = {"driver": "GTiff", "tiled": True, "interleave": "band", "compress": "zstd", "zstd_level": 1}
+    layout = {"driver": "GTiff", "tiled": True, "interleave": "band", "compress": "deflate", "zlevel": 1}
     grid = {"crs": _GRID.crs, "transform": _GRID.transform, "height": _SIDE, "width": _SIDE}
-    with rasterio.open(path, "w", count=len(bands), dtype=bands.dtype, nodata=nodata, **grid, **layout) as file:
-        file.write(bands)
-        file.descriptions = names
-        file.update_tags(**_LABEL)
+    with MemoryFile() as memory:
+        with memory.open(count=len(bands), dtype=bands.dtype, nodata=nodata, **grid, **layout) as file:
+            file.write(bands)
+            file.descriptions = names
+            file.update_tags(**_LABEL)
+        path.write_bytes(memory.getbuffer())
 
 
 def _fields(parcels: np.ndarray) -> dict[str, object]:

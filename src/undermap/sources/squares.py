@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from cachetools import cached
-lazy from numba import njit
 lazy from numba.extending import overload
 
 from undermap.core.arrays import Array, Floats, groups
+from undermap.core.compiling import compiled
 from undermap.core.embedding import EMBEDDING
 from undermap.geo.grid import Grid, Window
 
@@ -67,7 +67,7 @@ def add_squares(pixels: Array, squares: Squares, sums: Floats, areas: Floats) ->
 @cached({}, condition=threading.Condition())
 def _compiled() -> Any:
     overload(_all_of, inline="always")(lambda bands: lambda bands: range(bands))
-    return njit(_add_squares, cache=True, nogil=True)
+    return compiled()(_add_squares)
 
 
 def _all_of(bands: int) -> Any:

@@ -10,6 +10,7 @@ lazy from pyogrio.errors import DataLayerError, DataSourceError
 
 from undermap.core.arrays import Floats, Ints, State
 from undermap.core.errors import InputError
+from undermap.core.outputs import note_inputs
 from undermap.geo.globe import WGS84, reproject, wrap_longitude
 from undermap.geo.shapes import mended
 from undermap.sources.source import Source
@@ -22,6 +23,7 @@ def read_shapes(source: Any) -> Any:
     if isinstance(source, str | Path):
         if not Path(source).exists():
             raise InputError(f"{source} does not exist. Check the path.")
+        note_inputs([Path(source)])
         try:
             shapes = geopandas.read_file(source)
         except (DataSourceError, DataLayerError) as error:

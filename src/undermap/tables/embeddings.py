@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -175,3 +177,12 @@ def _origin(samples: Samples) -> State | None:
             "Run undermap sample on it again, with one --scale."
         )
     return {"source": ", ".join(sources), "scales": list(scales.pop())} if scales else None
+
+
+def with_sources(table: pd.DataFrame, change: Callable[[str, Path], str], folder: Path) -> pd.DataFrame:
+    """``table`` with the origin of its embeddings as seen from ``folder``, or the other way."""
+    column = table.get(ORIGIN_COLUMNS[0])
+    if not isinstance(column, pd.Series) or column.dtype.kind != "O":
+        return table
+    changed = {name: change(name, folder) for name in column.unique()[:100] if isinstance(name, str)}
+    return table.assign(**{ORIGIN_COLUMNS[0]: column.astype(object).replace(changed)})

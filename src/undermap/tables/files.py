@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,13 @@ lazy from pyogrio.errors import DataLayerError, DataSourceError
 lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from undermap.core.errors import InputError
+from undermap.core.outputs import note_inputs
+from undermap.core.paths import located
 from undermap.options import PositionOptions
 from undermap.tables.cells import as_text, marks_shown
 from undermap.tables.columns import distinct_names
 from undermap.tables.delimited import read_delimited
+from undermap.tables.embeddings import with_sources
 from undermap.tables.percentages import percent_cells
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
@@ -40,13 +44,16 @@ _RASTERS = (".tif", ".tiff", ".nc", ".grd", ".vrt")
 def open_table(source: Any, name: str = "the table", options: PositionOptions | None = None) -> Samples:
     """Every row of a file or a (Geo)DataFrame. ``book.xlsx:Sheet`` chooses a sheet or a layer."""
     if isinstance(source, pd.DataFrame):
-        samples = _from_frame(name, source)
+        samples, folder = _from_frame(name, source), Path()
     elif isinstance(source, str | os.PathLike):
-        samples = _from_file(*split_part(source), options or PositionOptions())
+        path, part = split_part(source)
+        samples, folder = _from_file(path, part, options or PositionOptions()), path.resolve().parent
+        note_inputs([path])
     else:
         raise InputError(f"A table is a path or a DataFrame, not {type(source).__name__}.")
     if samples.table.empty:
         raise InputError(f"{samples.name} has no rows of data. Export it again.")
+    samples = replace(samples, table=with_sources(samples.table, located, folder))
     return samples.without(summary_rows(samples.table)[samples.rows], "a row of totals or statistics")
 
 
@@ -95,9 +102,14 @@ def _content(path: Path) -> bytes:
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
     with gzip.open(path) as file:
-        content = b"".join(block for _ in range(MAX_BYTES // 2**24 + 1) if (block := file.read(2**24)))
-    check_size(path.name, size=len(content))
-    return content
+        content = file.read(MAX_BYTES // 16)
+        if not file.peek(1):
+            return content
+        # Measured before it is kept, so that one past the limit takes no memory.
+        size = file.seek(MAX_BYTES + 1)
+        check_size(f"{path.name}, unpacked,", size=size)
+        file.rewind()
+        return file.read(size)
 
 
 def _members(path: Path) -> list[str]:

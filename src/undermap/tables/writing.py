@@ -1,5 +1,6 @@
 """Tables on their way out."""
 
+import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,12 +16,13 @@ lazy import pyogrio
 from undermap.core.arrays import Array, Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.core.outputs import atomic_path
+from undermap.core.paths import recorded
+from undermap.core.staging import atomic_path
 from undermap.geo.globe import WGS84
 from undermap.tables.axes import coordinate_pairs
 from undermap.tables.cells import as_text, parse_cells
 from undermap.tables.columns import distinct_names, key
-from undermap.tables.embeddings import ORIGIN_COLUMNS
+from undermap.tables.embeddings import ORIGIN_COLUMNS, with_sources
 from undermap.tables.positions import coordinate_columns, every_position, geometry_name
 from undermap.tables.reading import read_places
 from undermap.tables.samples import Samples
@@ -94,6 +96,7 @@ def write_table(frame: pd.DataFrame, path: str | Path, lon: Floats | None = None
     """
     _check_suffix(Path(path))
     suffix = Path(path).suffix.lower()
+    frame = with_sources(frame, recorded, Path(path).parent)
     with atomic_path(Path(path)) as temporary:
         if suffix in _SEPARATORS:
             _write_text(_without_geometry(frame), temporary, _SEPARATORS[suffix])
@@ -176,7 +179,9 @@ def _write_vector(frame: Any, path: Path, driver: str) -> None:
         own = {"FID": "fid", "GEOMETRY_NAME": "geom"}
         settings = {"layer_options": {option: name + "_row" * (name in taken) for option, name in own.items()}}
     with warnings.catch_warnings(action="ignore"):
-        pyogrio.write_dataframe(frame, path, driver=driver, **settings)
+        pyogrio.write_dataframe(frame, memory := io.BytesIO(), driver=driver, **{"layer": path.stem} | settings)
+    # Python, unlike GDAL, says when the disk is full.
+    path.write_bytes(memory.getbuffer())
 
 
 def _waypoints(frame: Any) -> Any:

@@ -5,13 +5,13 @@ The two are solved jointly, by generalised least squares. Every row takes part, 
 
 from dataclasses import dataclass, replace
 
-import numba
 import numpy as np
 from scipy.linalg import cho_solve
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from undermap.core.arrays import Flags, Floats, Ints
+from undermap.core.compiling import compiled
 from undermap.core.sharing import shared_property
 from undermap.features.sites import Sites
 from undermap.learners.intrinsics import cholesky
@@ -173,7 +173,7 @@ def earlier_neighbours(xyz: Floats, ranks: Ints) -> Ints:
     return neighbours
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+@compiled(fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
 def _solve_neighbourhoods(
     places: Floats,
     neighbours: Ints,

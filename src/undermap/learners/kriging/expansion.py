@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from undermap.core.arrays import Floats, Ints, aligned_zeros
+from undermap.core.compiling import compiled
 from undermap.features.sites import Sites
 from undermap.learners.intrinsics import BLOCK_PLACES, BLOCK_SAMPLES, kernel, multiply_block
 from undermap.learners.kriging.covariance import MEAN_VARIANCE, Covariance
@@ -175,7 +176,7 @@ def exponential_sums(
     return sums, nearest
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+@compiled(fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
 def _descend(
     places: Floats,
     samples: Floats,

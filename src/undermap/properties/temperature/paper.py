@@ -11,7 +11,8 @@ from undermap.core.arrays import Floats, State
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.numbers import distance, number
-from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.core.outputs import claim_outputs, files_in
+from undermap.core.staging import staged
 from undermap.features.selection import read_inputs
 from undermap.geo.grid import Grid
 from undermap.learners import LEARNERS

@@ -16,7 +16,8 @@ from scipy.io import netcdf_file
 from undermap.core.arrays import Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
-from undermap.core.outputs import claim_outputs, output_named, staged
+from undermap.core.outputs import claim_outputs, output_named
+from undermap.core.staging import staged
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.mapping.geotiff import MapFile, write_array
@@ -157,7 +158,7 @@ def _converted_map[Outcome](
         )
     plan = MapPlan.of(region, predictors, Layers(options.level), out.with_suffix(".tif"), options, grid)
     predictors.confirm_download(tiles=plan.tiles, yes=options.yes)
-    with staged(out.parent, out.name) as stage:
+    with staged(out.parent) as stage:
         (scratch := stage / "map").mkdir()
         (preview,) = plan.write(model, predictors, scratch)
         outcome = convert(scratch / plan.out.name, stage / out.name)
@@ -206,8 +207,7 @@ def write_shakemap_grid(vs30_map: Path, path: Path) -> float:
     vs30[empty] = WATER
     remarks = {"remark": f"{CAUTION} Cells with no prediction hold {WATER:g} m/s.", "source": EMBEDDING.attribution}
     if path.suffix.lower() in (".tif", ".tiff"):
-        # ShakeMap's own GDAL may be too old for ZSTD.
-        write_array(path, grid, MapFile("", {"vs30": "m/s"}, remarks, nodata=None, compression="LZW"), vs30[None])
+        write_array(path, grid, MapFile("", {"vs30": "m/s"}, remarks, nodata=None), vs30[None])
     else:
         _write_gmt(path, grid, vs30, remarks)
     return float(empty.mean())

@@ -9,7 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from undermap.core.errors import InputError
-from undermap.core.outputs import claim_outputs, files_in, staged
+from undermap.core.outputs import claim_outputs, files_in
+from undermap.core.staging import staged
 from undermap.features.predictors import Predictors
 from undermap.features.selection import read_inputs, require_enough
 from undermap.geo.region import Polygons, Region

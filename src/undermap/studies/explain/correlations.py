@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from numba import njit
 from scipy.stats import rankdata
 
 from undermap.core.arrays import Array, Floats
+from undermap.core.compiling import compiled
 from undermap.core.running import in_parallel
 from undermap.sources.covariates import domain_of
 from undermap.studies.explain.groups import FEWEST_ROWS, POOLED, Group, Observations, listed, stacked, varies
@@ -103,7 +103,7 @@ def bootstrap_intervals(X: Floats, y: Floats, seed: int) -> Floats:
     return np.nanpercentile(np.clip(found, -1, 1), [2.5, 97.5], axis=0)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+@compiled(error_model="numpy", fastmath={"reassoc"})
 def _correlations(
     values: Array, levels: Array, rows: Array, weights: Array, ranks: Array, work: Array, out: Array
 ) -> None:
