@@ -65,6 +65,13 @@ def test_a_wrong_option_is_named(read, options, message):
         read("lon,lat,v,use\n1,2,3,forêt\n".encode("cp1252"), "v", **options)
 
 
+@pytest.mark.parametrize(("encoding", "told"), [("utf-8", "UTF-8"), ("cp1252", "cp1252")])
+@pytest.mark.parametrize("count", [1, 3, 60])
+def test_degree_signs_do_not_sway_the_encoding(read, encoding, told, count):
+    samples = read(("lat,lon,v\n" + "34.5°S,150.1°E,3\n" * count).encode(encoding), "v")
+    assert (samples.lat[0], samples.reading().file["encoding"]) == (-34.5, told)
+
+
 def test_a_plain_file_does_not_load_the_sniffer(save):
     path = save("lon;lat;v;a, b\n" + "1,5;2,5;3;4\n" * 3)
     script = f"import sys, undermap.tables.files as f; f.open_table({str(path)!r}); sys.exit('duckdb' in sys.modules)"

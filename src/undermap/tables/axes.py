@@ -25,7 +25,7 @@ _NO_POSITION = (
     "|diff|delta|offset|sin|cos|rad(ians)?|norm|scaled|flag|hem|hemi|hemis.*|dir|direction|sign"
 )
 # Of a place that the table tells of, but where nothing was measured.
-_ELSEWHERE = re.compile(r"earthquake|quake|eqk?|ev|evt|event|hypo(cent.*)?|epi(cent.*)?|bottom(hole)?|bhl?|btm")
+_ELSEWHERE = re.compile(r"earthquake|quake|eqk?|ev|evt|event|hypo(cent.*)?|epi(cent.*)?|bottom(hole)?|bhl?|btm|county")
 _OF_THE_SAMPLE = re.compile(f"{_SAMPLED}|corr(ected)?|revised|actual|true|new|field|plot|borehole")
 
 

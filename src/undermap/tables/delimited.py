@@ -26,12 +26,15 @@ _DECIMAL_COMMA = re.compile(r"(?<![^\t;| \r\n])([-−+<>]?[\d.]+),(?=\d+(?:[eE][
 _NUMBER = re.compile(r"[-−+]?\d*\.?\d+([eE][-+]?\d+|°\S*)?")
 # A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.
 _ENCODINGS = {"ascii": "UTF-8", "utf_8": "UTF-8", "utf_16": "UTF-16", "utf_32": "UTF-32", "cp1252": "cp1252"}
+_DESCRIPTION = re.compile(rb"/\*.*?\n\*/[^\n]*\n", re.DOTALL)  # PANGAEA's has a line for each site.
 _HEAD_BYTES = 2**21
 _BLOCK_BYTES = 2**24
 
 
 def read_delimited(name: str, content: bytes, options: PositionOptions) -> Samples:
     content, encoding = _as_utf8(name, content, options.encoding)
+    description = _DESCRIPTION.match(content)
+    content, skipped = (content[description.end() :], description[0].count(b"\n")) if description else (content, 0)
     head = content[:_HEAD_BYTES].decode(errors="ignore")
     separator = _separator(name, head) if options.separator is None else _given_separator(options.separator)
     lines = io.StringIO(head, newline="")
@@ -43,7 +46,7 @@ def read_delimited(name: str, content: bytes, options: PositionOptions) -> Sampl
         if not rows or (separator not in head and _marks(_bare_lines(head))):
             raise InputError(f"{name} has no columns that {separator!r} separates. Check --separator, or leave it out.")
         position = header_row(rows)
-        header, first_line = rows[position], position + 2
+        header, first_line = rows[position], skipped + position + 2
         if separator == " " and header[:1] == ["#"] and len(header) > max(map(len, rows[position + 1 :]), default=0):
             header = header[1:]  # as NumPy writes it
         check_size(name, columns=len(header))
@@ -56,7 +59,7 @@ def read_delimited(name: str, content: bytes, options: PositionOptions) -> Sampl
     if b'"' in content:
         _refuse_open_quote(name, body, separator, first_line)
     del data, content
-    samples = from_cells(name, header, body, first_line, separator)
+    samples = from_cells(name, header, body, first_line, separator, rows[:position])
     return samples.read_as(separator=_SEPARATORS.get(separator, separator), encoding=encoding)
 
 
@@ -69,8 +72,9 @@ def _as_utf8(name: str, content: bytes, given: str | None) -> tuple[bytes, str]:
             raise InputError(f"--encoding {given!r} is not known. Give a name such as cp1250 or shift_jis.") from None
         except ValueError as error:
             raise InputError(f"{name} is not {given} text: {error}. Check --encoding.") from None
+    # With one byte to score, the first encoding that fits the file wins. Scored, 34.5°S looks odder than 34.5Â°S.
     best = charset_normalizer.from_bytes(
-        content, cp_isolation=list(_ENCODINGS), threshold=3, preemptive_behaviour=False
+        content, steps=1, chunk_size=1, cp_isolation=list(_ENCODINGS), threshold=3, preemptive_behaviour=False
     ).best()
     if best is None or "\0" in str(best)[:10]:
         raise InputError(

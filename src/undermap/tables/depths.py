@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from undermap.tables import cells
 from undermap.tables.cells import BLANK, as_text, missing_codes
 from undermap.tables.columns import find_column, key, labels, list_columns, read_cells, refuse_cells, require_column
 from undermap.tables.measurements import with_depth
-from undermap.tables.roles import Role, between, candidates, column_for, looked_at
+from undermap.tables.roles import Role, between, candidates, column_for, looked_at, name_words, plausible
 from undermap.tables.samples import Samples
 from undermap.tables.units import LENGTH, row_units, stated_unit, states_units
 
@@ -35,11 +36,13 @@ _OTHER_DEPTHS = (
 _IN_CM = re.compile("[ul]hdicm|hzdep[tb]r?|(top|bot)dep|(up|low)dpth|.*cm")  # ISRIC's and the USDA's codes
 
 
-def _limit(name: str, plain: str, vague: str, of_depth: str, code: str) -> Role:
+def _limit(name: str, plain: str, vague: str, of_depth: str, romance: str, code: str) -> Role:
     before, after = f"(soil)?({_PART}){{0,2}}", f"(of)?({_PART}){{0,2}}{_UNIT}"
     either = f"({plain}|{vague}|{of_depth})"
     sure = f"{before}({plain}){after}|{before}(depth{either}|{either}(depth|dpth)){after}|{code}"
-    return Role(name, "--depth TOP,BOTTOM", (sure, f"{before}({vague}){after}"), states_units=LENGTH.in_header)
+    sure += f"|prof(ond(eur|ita)?|und(idade?)?)?({_PART})?({romance}){_UNIT}"
+    names = sure, f"{before}({vague}){after}|(layer|horizon){either}depth.*"
+    return Role(name, "--depth TOP,BOTTOM", names, states_units=LENGTH.in_header)
 
 
 def _plain(text: str) -> str:
@@ -51,8 +54,22 @@ def _is_range(samples: Samples, column: str) -> Flags:
     return np.array([bool(RANGE.fullmatch(_plain(text))) for text in texts], bool)[index]
 
 
-_TOP = _limit("top", "top|oben|obergrenze", "upper|from|von", "min|start|begin|up", "uhdicm|hzdeptr?")
-_BOTTOM = _limit("bottom", "bottom|bot|btm|unten|untergrenze", "lower|base|to|bis", "max|end|low", "lhdicm|hzdepbr?")
+_TOP = _limit(
+    "top",
+    "top|oben|obergrenze",
+    "upper|from|von",
+    "min|start|begin|up",
+    "sup(eri(eure|ore?))?|inicial",
+    "uhdicm|hzdeptr?",
+)
+_BOTTOM = _limit(
+    "bottom",
+    "bottom|bot|btm|unten|untergrenze",
+    "lower|base|to|bis",
+    "max|end|low",
+    "inf(eri(eure|ore?))?|final",
+    "lhdicm|hzdepbr?",
+)
 _SPAN = Role(
     "depth",
     "--depth",
@@ -97,7 +114,8 @@ def depth_columns(samples: Samples, given: str | None) -> list[str]:
         names = [given] if find_column(samples.table, given) else as_list(given)[:2]
         return [require_column(samples, name, "--depth") for name in names]
     samples = _without_predictions(samples)
-    pair = [column for role in (_TOP, _BOTTOM) if (column := column_for(samples, role)[1])]
+    top = column_for(samples, _TOP)[1]
+    pair = [column for column in (top, _bottom_of(samples, top or "")) if column]
     spans = [each.column for each in candidates(samples, _SPAN) if each.suitable]
     if len(pair) == 2 and (not spans or _are_in_order(samples, pair)):
         return pair
@@ -107,6 +125,19 @@ def depth_columns(samples: Samples, given: str | None) -> list[str]:
         f"--interval needs each horizon's depths, and none were recognised in {samples.name}. Name them with "
         f"--depth TOP,BOTTOM, or --depth COL for text such as 0-20. Its columns are: {list_columns(samples.table)}."
     )
+
+
+def _bottom_of(samples: Samples, top: str) -> str | None:
+    """Of names that are as sure, the one made like the top's: depth_max goes with depth_min, and max_depth does not."""
+    found, ours = candidates(samples, _BOTTOM), name_words(top)
+    alike = [
+        each.column
+        for each in found
+        if each[1:3] == found[0][1:3]
+        and each in plausible(found)
+        and sum(mine != theirs for mine, theirs in zip_longest(ours, name_words(each.column))) == 1
+    ]
+    return column_for(replace(samples, table=samples.table[alike]) if alike else samples, _BOTTOM)[1]
 
 
 def columns_of_depth(samples: Samples) -> list[str]:

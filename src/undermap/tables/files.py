@@ -150,7 +150,8 @@ def _from_workbook(path: Path, part: str | None) -> Samples:
                 grid[row][column] = f"{100 * value:.15g}%"
     header, *rows = grid[headers[name] :]
     body = [pa.chunked_array([[_cell_text(row[i]) or None for row in rows]], pa.string()) for i in range(len(header))]
-    samples = from_cells(path.name, list(map(_cell_text, header)), body, headers[name] + 2, separator=None)
+    above = heads[name][: headers[name]]
+    samples = from_cells(path.name, list(map(_cell_text, header)), body, headers[name] + 2, None, above)
     if path.suffix.lower() == ".xlsb":
         samples = samples.noting("XLSB formats are not read. If any cells are shown as per cent, save it as XLSX.")
     return samples.read_as(sheet=name)

@@ -15,7 +15,7 @@ from undermap.tables.sheets import check_size
 
 _SAME_PLACE = 2.0  # metres
 _ROW_NUMBERS = re.compile(r"(f|o|object|row)?id|column\d+|unnamed\d+|index")
-_SITE = "(site|prof(ile)?|pedon|point|plot|core|pit|location|station)(id|key|no|code|name|number)?"
+_SITE = "(site|prof(ile)?|pedon|point|plot|core|pit|location|station|(bore)?hole|well)(id|key|no|code|name|number)?"
 _KEY = Role("join", "--join-on", (_SITE, "sample(id|key|no|code|name)?", ".*(id|key)"))
 
 

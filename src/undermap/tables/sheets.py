@@ -13,6 +13,7 @@ from undermap.tables.cells import BLANK, marks_shown, only_digits, plain_numbers
 from undermap.tables.columns import distinct_names
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
+from undermap.tables.units import kind_of
 
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 5_000_000
@@ -23,6 +24,7 @@ _MOST_FOOTNOTES = 20
 
 _NUMERIC = re.compile(r"[-−+<>]? ?[.,]?\d")
 _VALUE = re.compile(r"([NSEW]|[A-Z ]+\(+|[(\[])? ?[-−+<>]? ?[.,]?\d|\{")
+_LIKE_A_UNIT = re.compile(r"[(\[]?(°.?|deg(rees?)?|\D{1,3}/\D{1,5}[23]?)[)\]]?")
 _SURELY_MEASURED = r"^-\d|^0[.,]\d|[.,]\d{4}"
 _AS_A_NUMBER_PRINTS = r"^-?(0|[1-9]\d{0,14})([.,]\d+)?$"
 
@@ -57,7 +59,12 @@ def every_row(name: str, table: pd.DataFrame, line_numbers: Sequence[int], **kno
 
 
 def from_cells(
-    name: str, header: Sequence[str], body: list[pa.ChunkedArray], first_line: int, separator: str | None
+    name: str,
+    header: Sequence[str],
+    body: list[pa.ChunkedArray],
+    first_line: int,
+    separator: str | None,
+    above: Sequence[Sequence[str]],
 ) -> Samples:
     """Samples from the text under a header. ``body`` is emptied column by column, which halves the memory needed."""
     names, filled = distinct_names(header), np.zeros(len(body[0]), bool)
@@ -69,6 +76,7 @@ def from_cells(
     units = _units_row(names, head, rows[rows < 2 * HEAD_ROWS])
     if units:
         filled[rows[0]], rows = False, rows[1:]
+    units = units or _units_above(names, above)
     mark = _table_mark(marks_shown([cell for column in head for cell in column[:30]]), separator)
     repeated, notes = _repeats(header, body)[rows], _footnotes(body, rows)
     columns = {}
@@ -115,6 +123,18 @@ def _units_row(names: list[str], head: list[list[str]], rows: np.ndarray) -> dic
         for name, column in zip(names, head, strict=True)
         if _NUMERIC.match(column[rows[1]]) and column[rows[0]] and (all_dashes or not BLANK.fullmatch(column[rows[0]]))
     }
+
+
+def _units_above(names: list[str], above: Sequence[Sequence[str]]) -> dict[str, str]:
+    """What the nearest row of mostly units says. Letters alone may be codes, as M is for mandatory."""
+    for row in reversed(above):
+        filled = {
+            name: cell.strip() for name, cell in zip(names, row, strict=False) if not BLANK.fullmatch(cell.strip())
+        }
+        units = {name: cell for name, cell in filled.items() if kind_of(cell) or _LIKE_A_UNIT.fullmatch(cell)}
+        if 2 * len(units) > len(filled) and any(len(cell) > 1 or cell == "%" for cell in units.values()):
+            return units
+    return {}
 
 
 def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:

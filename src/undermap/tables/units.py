@@ -15,8 +15,10 @@ from undermap.tables.roles import Role, candidates, looked_at
 from undermap.tables.samples import Samples
 
 _INCH_MARK = re.compile("[\"″”]|['′’]{2}")
-# As in "depth in profile", but not "depth_in" or "depth_in_top".
-_PREPOSITION = re.compile(r"(?<![a-z])in[ _.-]+(?!top|bot|upper|lower|from|to\b|min|max|b[gl]s|below)(?=[a-z])", re.I)
+# As in "depth in profile" and "temperature of rock", but not "depth_in", "depth_in_top" or "BHT oF raw".
+_PREPOSITION = re.compile(
+    r"(?<![a-z])(in[ _.-]+(?!top|bot|upper|lower|from|to\b|min|max|b[gl]s|below)|(?-i:of|Of|OF)[ _.-]+)(?=[a-z])", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,13 @@ PER_CENT = {unit.name: unit.factor for unit in CONTENTS.units} | {"ppm": 1e-4, "
 _SHARES = Units((PERCENT, PER_MILLE))
 # An amount on an area adds up over depth and over ground, where a content is averaged.
 STOCK_UNITS = "t C/ha"
-STOCKS = Units((Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"), Unit("kg C/m²", "kgc?(per)?m2", 10.0)))
+STOCKS = Units(
+    (
+        Unit(STOCK_UNITS, "(t|mg|tonnes?)c?(per)?ha1?"),
+        Unit("kg C/m²", "kgc?(per)?m2", 10.0),
+        Unit("g C/cm²", "gc?(per)?cm2", 100.0),
+    )
+)
 LENGTH = Units(
     (
         Unit("m", "m|met(er|re)s?"),

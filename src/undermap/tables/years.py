@@ -17,7 +17,7 @@ from undermap.tables.samples import Samples
 _EVENT = "sampl(e|ed|ing)|survey|obs(ervation|erved)?|collect(ed|ion)|field|site|measure(d|ment)|event|probenahme"
 _WHEN = "year|yr|jahr|jaar|annee|ano|anno|rok|год|年份?|date|datetime|fecha|data|datum|дата|日期|日付"
 _OF_SOMETHING_ELSE = re.compile(r"publi|\bpub\b|report|paper|referen|citat|analy|\blab|updat|modif|enter|entry")
-_NO_DATE = re.compile(r"datum|data")  # need not mean a date
+_NO_DATE = re.compile(r"datum|data(?!ano|year)")  # need not mean a date
 _WRITTEN_DATE = (
     r"(?i)\d\d?[-/. ]+\d\d?[-/. ]+\d\d|^(19|20)\d\d[01]\d[0-3]\d$|^4\d{4}([.,]\d+)?$|^\d\d?/\d{4}$|^\d{4}-\d\d$"
     r"|(?<![a-z])(jan|feb|m[aä]a?r|mrt|apr|m[ae][iyj]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
@@ -37,11 +37,23 @@ def _has_year(samples: Samples, column: str) -> Flags:
     return found
 
 
-_YEAR = Role("year", "--year", (f"({_EVENT})({_WHEN})|({_WHEN})(of|de)?({_EVENT})", _WHEN), holds=_has_year)
+_YEAR = Role(
+    "year",
+    "--year",
+    (
+        f"({_EVENT})({_WHEN})|({_WHEN})(of|de)?({_EVENT})",
+        _WHEN,
+        f"({_EVENT})({_WHEN})(begin|start).*|dat[ae](ano|year)|datecomplete",
+    ),
+    holds=_has_year,
+)
 _SOURCE = Role(
     "source",
     None,
-    ("(first|lead)?(authors?|autor(en|es)?)|journal|doi|citation|publication|paper", "ref(erences?|s)?|literatur[e]?"),
+    (
+        "(first|lead)?(authors?|autor(en|es)?)|journal|doi|citation|publication(ref(erence)?)?|paper",
+        "ref(erences?|s)?|literatur[e]?",
+    ),
     word="authors?|citation|references?|source|study|quelle",
 )
 
@@ -118,7 +130,7 @@ def _published_in(some: Samples, column: str) -> str | None:
     years = pd.Series(_years(some, column))
     for source in candidates(some, _SOURCE):
         text = pd.Series(texts(some, source.column), dtype=object)
-        filled, cited = text != "", text.str.extract(r"\b((?:19|20)\d\d)[a-z]?\b")[0].astype(float)
+        filled, cited = text != "", text.str.extract(r"(?:\b|_)((?:19|20)\d\d)[a-z]?\b")[0].astype(float)
         is_cited, is_sure = text.str.contains(_CITED).any(), source.name > len(_SOURCE.names)
         # A reference that differs in every row, or has no words, is a sample's own number.
         is_shared = text[filled].duplicated().any() and text.str.contains(r"[^\W\d]{3}").any()

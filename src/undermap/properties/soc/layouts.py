@@ -37,8 +37,9 @@ CARBON = Units((*CONTENTS.units, *STOCKS.units), "--units", "(s?oc|carbon)?units
 _CARBON = "soc|oc|toc|corg|orgc|orcdrc|(soil|total)?org(anic)?carb(on)?|organicc"
 _MATTER = (
     "s?om|mos?|loi|humus(gehalt)?|(soil)?org(anic)? ?mat(ter)?|loss ?on ?ignition|ignition ?loss|gluhverlust|"
-    "organische ?(substanz|stof)|materia ?organica|matieres? ?organiques?"
+    "organische ?(substanz|stof)|materia ?organica|matieres? ?organiques?|mat ?org"
 )
+_ISRIC = "orcdrc|orgcvalueavg"  # codes that include their units
 _CONTENT = "(content)?(percent|pct|[dm]?gkg1?|ppm|g100g)?"
 _OF_CARBON = target_role(
     CARBON,
@@ -61,7 +62,7 @@ def read_carbon(samples: Samples, target: str | None, options: TableOptions) -> 
     samples, fraction = _carbon_fraction(samples, column, options.carbon_fraction)
     names = samples.table.columns
     lucas = recognise([column], "oc") and recognise(names, "pointid") and recognise(names, "(th|gps)lat|nuts0")
-    fallback = "g/kg" if lucas or recognise([column], "orcdrc") else None  # ISRIC's code includes its units.
+    fallback = "g/kg" if lucas or recognise([column], _ISRIC) else None
     samples = with_target(samples, column, options, CARBON, fallback)
     units = row_units(samples, column, CARBON, options.units, fallback)
     error = None if samples.error is None else samples.error * fraction

@@ -31,12 +31,15 @@ _SHARE_UNITS = Units(
 )
 
 _WOSIS = "(value)?(avg)?"
-_WHOLE_SOIL = f"bdws(od|33|ad|fm|ns){_WOSIS}|(bd|bulkdensity)(of)?whole.*|whole(soil)?(bd|bulkdensity).*"
+_WHOLE_SOIL = (
+    f"bdws(od|33|ad|fm|ns){_WOSIS}|(lyr)?(bd|bulkdensity)(of)?(whole|tot).*|(whole|total)(soil)?(bd|bulkdensity).*"
+)
 _DENSITY = Role(
     "bulk density",
     "--bulk-density",
     (
-        f"(bd|bulkdensity)(of)?fine(earth)?|fine(earth)?(bd|bulkdensity)|bdfe|bldfie|bdfi(od|33|ad|fm|ns){_WOSIS}",
+        f"(bd|bulkdensity)(of)?fine(earth)?|fine(earth)?(bd|bulkdensity)|bdfe|bldfie|bdfi(od|33|ad|fm|ns){_WOSIS}"
+        "|(lyr)?bdsamp",
         r"(soil|dry){0,2}(bd|bld|blk?dens|bulkdens(ity)?|bdod|dbod|db(thirdbar|ovendry)r?|lagerungsdichte"
         r"|densiteapparente|densidada?e?aparente)\d*(gcm3|gcc|kgm3|mgm3|tm3|kgdm3)?",
         f"(dry|soil)density|dbd|(?!.*(sd|std|err|method|wet)).*bulkdens.*|{_WHOLE_SOIL}",
@@ -56,7 +59,7 @@ _STONES = Role(
     unless="sand|silt|surface|cover|size|class|type|shape|method|density|bd|depth|roots?|woody|free|factor|sd|se|o?c|soc",
     holds=between(0, 1000),
 )
-_BY_MASS = re.compile(r"\b(wt|w w|ww|m m|mass[ae]?|weight|gew|grav(imetric)?|k?g( ?100 ?g| k?g)|gkg|cfgr|wpg2)\b")
+_BY_MASS = re.compile(r"\b(wt|w (w|pct)|ww|m m|mass[ae]?|weight|gew|grav(imetric)?|k?g( ?100 ?g| k?g)|gkg|cfgr|wpg2)\b")
 _AMOUNT = re.compile(r"\b(k?g|grams?|cm3|cc|ml|(?<!by )(mass|weight|wt))$")
 
 

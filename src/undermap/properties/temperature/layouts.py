@@ -32,13 +32,13 @@ _READING = target_role(
     TEMPERATURE,
     *(_MEASURED, _CORRECTED, f"temperature{_DEGREES}", f"temp{_DEGREES}", "bht(deg)?c", f"bht{_DEGREES}"),
     f"(bottomhole|borehole|formation|equilibrium)temp(erature)?{_DEGREES}",
-    word="bht",
+    word="bht|mrt",
     unless=f"{NOT_MEASURED}|depth|grad.*|correction|time|hours|tsc|m|ft",
     holds=between(-np.inf, np.inf),
 )
 _SAYS_RAW = ".*(uncorr|raw).*"
 _SAYS_CORRECTED = ".*(corrected|equilibrium).*|(bht|temp|temperature|t)corr[cf]?|corr(bht|temp).*"
-_DEPTHS = ("depthofmeasurement|measurementdepth", "(reading|bht|temp|temperature)depth", "depth")
+_DEPTHS = ("depthofmeasurement|measurementdepth", "(reading|bht|temp|temperature)depth", "depth(sed)?")
 _DEPTH = Role(
     "depth",
     "--depth",
@@ -157,7 +157,7 @@ def _disturbed(samples: Samples) -> Flags:
     disturbed = _remarked(samples, _DISTURBED)
     if flag := recognise(samples.table.columns, "(is|drilling)?disturb(ed|ance)"):
         disturbed |= np.isin([text.lower() for text in labels(samples, flag)], ["1", "true", "yes", "y", "t"])
-    if column := recognise(samples.table.columns, "(time|hours)sincecirculation(h|hrs?|hours)?"):
+    if column := recognise(samples.table.columns, "((time|hours)sincecirculation|tsc(orort)?)(h|hrs?|hours)?"):
         hours = read_cells(samples, column).values
         disturbed |= (hours > 0) & (hours < _SETTLING_HOURS) & ~missing_codes(hours)  # Zero stands for unknown.
     return disturbed

@@ -47,7 +47,7 @@ _VS30 = target_role(
     "vs30(ms)?(selected)?foranalysis|preferredvs30",
     "measuredvs30(mswhen.*)?",
     word="vs30",
-    unless=f"{NOT_MEASURED}|proxy|inferred|slope|topo.*|terrain|geo[lm].*|map.*|prior|z.*|depth",
+    unless=f"{NOT_MEASURED}|proxy|inferred|slope|wa(ld)?|topo.*|terrain|geo[lm].*|map.*|prior|z.*|depth",
     holds=_speeds,
 )
 _CODE = Role("code", None, ("(preferred)?vs30code.*|measuredinferredclass",))
