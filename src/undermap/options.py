@@ -199,7 +199,7 @@ class TableOptions(PositionOptions):
             Limits(0.3, 0.7, "is a share from 0.3 to 0.7, such as 0.58"),
         ),
     ] = None
-    stones: Annotated[str | None, Help("The share of stones by volume, if it is not recognised by name.", "COL")] = None
+    stones: Annotated[str | None, Help("The share of stones, if it is not recognised by name.", "COL")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

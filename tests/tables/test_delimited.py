@@ -29,6 +29,8 @@ from undermap.tables.columns import labels
         ("lon lat v note", "1.5 2.5 4.5", "space"),
         ("Made up, by nobody\n" * 9 + "lon;lat;v", "1.5;2.5;4.5", "semicolon"),
         ("/* Citation:\tA, B; C, D\n" + "\tx, y; z\n" * 20 + "*/\nlon\tlat\tv", "1.5\t2.5\t4.5", "tab"),
+        ("lon,lat,v,depths (a;b;c;d;e)", "1.5,2.5,4.5,1;2;3;4;5", "comma"),
+        ("lon,lat,v,a;b;c;d;e", "1.5,2.5,4.5,1;2;3;4;5", "comma"),
         ("lon,lat,v,layers", "1.5,2.5,4.5,10;20;30;40;50", "comma"),
         ("lon;lat;v;layers", "1,5;2,5;4,5;10, 20, 30, 40, 50", "semicolon"),
         ("lon\tlat\tv\tlayers", "1.5\t2.5\t4.5\t1,2,3,4,5,6", "tab"),
@@ -135,3 +137,8 @@ def test_a_condition_may_list_spellings_and_name_a_blank(read):
     assert list(read(uses("Forest", "crop"), "v", where="use in ('Forest', 'forest')").target) == [0]
     assert list(read(uses("old\xa0wood", "crop"), "v", where="use == 'old wood'").target) == [0]
     assert list(read(uses("NA", "crop"), "v", where="use != 'NA'").target) == [1]
+
+
+def test_names_that_were_split_wrongly_point_to_the_option(read):
+    with pytest.raises(InputError, match="give --separator"):
+        read("p,q,v,a;b;c;d;e\n" + "1.5,2.5,4.5,1;2;3;4;5\n" * 9, "v")

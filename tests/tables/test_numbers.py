@@ -14,8 +14,9 @@ def table(cells, separator=";", mark="."):
     return "\n".join(map(separator.join, rows))
 
 
-@pytest.mark.parametrize(("separator", "mark"), [(";", "."), (";", ","), (",", "."), ("\t", ".")])
-@pytest.mark.parametrize("group", ".,")
+@pytest.mark.parametrize(
+    ("separator", "mark", "group"), list(map(tuple, [";..", ";.,", ";,.", ";,,", ",.,", "\t.,", "\t,."]))
+)
 def test_a_mark_among_hundreds_parts_thousands(read, separator, mark, group):
     text = table("740 1.026 NA 512 2.000 388".replace(".", group), separator, mark)
     samples = read(text, "v")
@@ -185,3 +186,29 @@ def test_a_state_above_the_statistics_is_a_sample(read, survey):
 def test_units_in_cells_may_hold_digits_or_inch_marks(read, cells, units):
     samples = read(pd.DataFrame({"lon": 10.5, "lat": 50.25, "v": cells}), "v")
     assert (list(samples.target), samples.units) == ([2.5, 3], units)
+
+
+@pytest.mark.parametrize("values", [[3.048, 120, 250, 310, 9.144], [1.234, 2, 3, 100]])
+@pytest.mark.parametrize("gap", [[], ["NA"]])
+@pytest.mark.parametrize("lon", [10.5, 10.125, "10,5"])
+def test_numeric_cells_and_comma_separated_files_have_no_thousands_dot(read, tmp_path, values, gap, lon):
+    frame = pd.DataFrame({"lon": lon, "lat": lon, "v": pd.Series(values + gap, dtype=object)})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    assert list(read(tmp_path / "a.xlsx", "v").target) == values
+    if lon != "10,5":
+        assert list(read(frame.to_csv(index=False), "v").target) == values
+
+
+def test_a_thousands_dot_in_a_workbooks_text_is_found(read, tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [(cell, "General") for cell in (740, "1.026", 512, 388)])
+    assert list(read(path, "v").target) == [740, 1026, 512, 388]
+
+
+def test_between_tabs_a_dot_that_is_also_the_decimal_mark_stops_the_run(read):
+    with pytest.raises(InputError, match=r"may be 1\.026 or.*1026"):
+        read(table("740 1.026 512 388", "\t"), "v")
+
+
+def test_values_that_are_put_in_are_counted_by_their_text(read):
+    samples = read(table("4 ND 2 ND tr <1"), "v", censored="half")
+    assert "(2 of 'ND', 1 of 'tr') were given 0.5" in samples.notes[-1]

@@ -84,7 +84,9 @@ def test_organic_matter_is_not_carbon(read, name, named):
     assert list(read(frame, name).target) == [4, 120]
 
 
-@pytest.mark.parametrize("name", ["OC_from_LOI_pct", "SOM-C (%)", "Humus carbon %", "SOC (LOI) %", "bottom_value_pct"])
+@pytest.mark.parametrize(
+    "name", ["OC_from_LOI_pct", "SOM-C (%)", "Humus carbon %", "SOC (LOI) %", "O.C. (%)", "C.O. %", "bottom_value_pct"]
+)
 def test_carbon_that_mentions_organic_matter_is_carbon(read, name):
     assert list(read(table(**{name: [4.0]}), name, property="soc").target) == [4]
 
@@ -107,3 +109,21 @@ def test_two_targets_in_one_table_stop_the_run(read):
 def test_a_filter_that_leaves_no_row_is_blamed_and_not_the_target(read):
     with pytest.raises(InputError, match="matches --where"):
         read(table(vs30_final=[300]), needs_target=True, property="vs30", where="lon > 90")
+
+
+@pytest.mark.parametrize(
+    ("preset", "exact", "doubtful", "value"),
+    [("vs30", "Vs30 (m/s)", "Vs30_Wills", 300), ("soc", "SOC (%)", "OC_subsoil (%)", 3)],
+)
+def test_a_fuller_column_of_other_values_does_not_displace_an_exact_name(read, preset, exact, doubtful, value):
+    frame = table(**{exact: [value, None, None], doubtful: [value / 2] * 3})
+    with pytest.raises(InputError) as error:
+        read(frame, needs_target=True, property=preset)
+    assert f"{exact!r} and {doubtful!r}" in str(error.value)
+    assert list(read(frame, exact, property=preset).target) == [value]
+
+
+@pytest.mark.parametrize("name", ["O.M. (%)", "M.O. (%)", "Mat. Org. (%)", "S.O.M. %", "L.O.I. %", "Org. Subst. %"])
+def test_abbreviations_of_organic_matter_are_not_carbon(read, name):
+    with pytest.raises(InputError, match=r"organic matter.*--carbon-fraction"):
+        read(table(**{name: [4.0]}), name, property="soc")

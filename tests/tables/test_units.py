@@ -29,7 +29,7 @@ def test_a_column_of_units_is_converted_to_the_commonest(read, name):
     ],
 )
 def test_any_one_kind_of_units_is_converted(read, units, expected):
-    samples = read(table(v=[1.0, 2.0, 10.0], unit=units), "v")
+    samples = read(table(t=[1.0, 2.0, 10.0], unit=units), "t")
     assert (list(samples.target), samples.units) == (pytest.approx([1, 2, expected]), units[0])
 
 
@@ -170,3 +170,54 @@ def test_one_impossible_error_costs_only_its_row(read):
     samples = read(frame, "v", error="sd")
     assert (list(samples.target), samples.dropped) == (pytest.approx([1, 3, 4, 5]), {1: "impossible value of sd"})
     assert samples.error[-1] == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("target", "other", "units"),
+    [
+        ("clay", "elevation", ["m", "ft"]),
+        ("pH", "P", ["mg/kg", "g/kg"]),
+        ("clay", "P", ["mg/kg", "ppm"]),
+    ],
+)
+def test_another_columns_units_leave_the_target_alone(read, target, other, units):
+    samples = read(table(**{target: [5.0, 7.0], other: [200, 300], "Unit": units}), target)
+    assert (list(samples.target), samples.units) == ([5, 7], None)
+    assert f"call it {target}_unit" in samples.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("others", "options"),
+    [
+        ({"P": [2, 3], "Unit": ["mg/kg", "g/kg"]}, {}),
+        ({"P": [2, 3], "Unit": "mg/kg"}, {"units": "g/kg"}),
+        ({"P": [2, 3], "Unit": "mg/kg"}, {"units": "g/kg", "property": "soc"}),
+        ({"Unit": ["K", "C"]}, {}),
+    ],
+)
+def test_units_that_may_be_anothers_stop_the_run_until_they_are_renamed(read, others, options):
+    frame = table(v=[5.0, 7.0], **others)
+    with pytest.raises(InputError, match=r"'Unit' may hold the units of 'v' or.*Rename it to 'v_unit'"):
+        read(frame, "v", **options)
+    assert list(read(frame.rename(columns={"Unit": "other_unit"}), "v", **options).target) == [5, 7]
+    assert list(read(frame.rename(columns={"Unit": "v_unit"}), "v", **options).target) != [5, 7]
+
+
+def test_a_unit_is_the_targets_across_its_error_limit_and_depth(read):
+    frame = table(K=[1, 2], P=[5.0, 7.0], sd=1, detection_limit=1, depth=10, Unit=["mg/kg", "g/kg"])
+    assert list(read(frame, "P").target) == pytest.approx([5, 7000])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [("mg/kg", "mg kg-1", 50), ("ppm", "ug/g", 50), ("°C", "°F", 10), ("dS/m", "µS/cm", 0.05)],
+)
+def test_tables_in_units_of_one_kind_are_combined(read, first, second, expected):
+    samples = read([table(v=[1.0], unit=first), table(v=[50.0], unit=second)], "v")
+    assert (list(samples.target), samples.units) == (pytest.approx([1, expected]), first)
+
+
+@pytest.mark.parametrize("second", ["mg/L", "vol %"])
+def test_tables_in_units_of_two_kinds_stop_the_run(read, second):
+    with pytest.raises(InputError, match="an earlier table is in mg/kg"):
+        read([table(v=[1.0], unit="mg/kg"), table(v=[50.0], unit=second)], "v")

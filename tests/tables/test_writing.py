@@ -72,3 +72,30 @@ def test_a_failed_write_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match="needs positions"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "a.gpkg")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "gpkg"])
+def test_a_row_of_units_survives_and_names_stay(read, tmp_path, suffix):
+    source = "lon,lat,v,depth\nW,N,g/kg,in\n10.5,50.5,12,5\n11.5,51.5,14,10\n"
+    for turn in range(2):
+        frame = with_columns(read(source), {})
+        write_table(frame, source := tmp_path / f"{turn}.{suffix}")
+        samples = read(source, "v", depth="depth")
+        assert (list(samples.depth), samples.units) == (pytest.approx([0.127, 0.254]), "g/kg")
+        assert (list(samples.lon), list(frame.depth)) == ([-10.5, -11.5], [5, 10])
+
+
+def test_stacked_tables_keep_their_units_or_stop_the_run(read, save):
+    first, second, third = (
+        save(f"lon,lat,{name}\ndeg,deg,{unit}\n10.5,50.5,5\n11.5,51.5,6\n", f"{name}_{unit}.csv")
+        for name, unit in (("depth", "cm"), ("DEPTH", "cm"), ("depth", "ft"))
+    )
+    assert list(read(with_columns(read([first, second]), {}), depth="depth").depth) == pytest.approx([0.05, 0.06] * 2)
+    with pytest.raises(InputError, match="'depth' is in cm and ft in different rows"):
+        read(with_columns(read([first, third]), {}))
+
+
+def test_a_thousands_dot_is_not_written_between_commas(read, tmp_path):
+    text = "lon;lat;v\n" + "".join(f"10.5;50.5;{cell}\n" for cell in ("740", "1.026", "512", "388"))
+    write_table(with_columns(read(text), {}), tmp_path / "out.csv")
+    assert list(read(tmp_path / "out.csv", "v").target) == [740, 1026, 512, 388]

@@ -30,6 +30,7 @@ _GROUPED = {
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
 _OTHER_MARK = {".": ",", ",": "."}
+SURE_POINT = "point"  # as a table's decimal mark: a point that never parts thousands
 _LONGEST_NUMBER = 60
 
 _NEGATIVE_CODES = -np.array(
@@ -76,6 +77,8 @@ def plain_numbers(text: pa.ChunkedArray | pa.Array, decimal_mark: str | None) ->
         values = pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
+    if decimal_mark == SURE_POINT:
+        return values
     if pc.all(pc.match_substring_regex(text[:200], _WHOLE_OR_GROUPED), min_count=0).as_py() and not only_digits(text):
         marked = pc.match_substring(text, ".").fill_null(False).to_numpy(zero_copy_only=False)
         suspect = marked.any() and _stand_apart(np.abs(values[marked]), _measured(values[~marked]))
@@ -185,13 +188,14 @@ def _column_mark(digits: list[str], table_mark: str | None) -> dict[str, str]:
         has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in digits)
         marks = {",": ","} | ({".": ","} if has_hundreds else {})
     else:
-        marks = {".": "."} | ({",": "."} if table_mark == "." else {})
+        marks = {".": "."} | ({",": "."} if table_mark else {})
     whole = _measured(np.array([float(cell) for cell in digits if cell.isdecimal()]))
     for mark, other in _OTHER_MARK.items():
         marked = [float(cell.replace(mark, ".")) for cell in digits if mark in cell and _EITHER_MARK.fullmatch(cell)]
-        if marks.get(mark) != other and _stand_apart(np.array(marked), whole):
+        if marks.get(mark) != other and table_mark != SURE_POINT and _stand_apart(np.array(marked), whole):
             # One or two large numbers may be slips, and 1200 shows that thousands are not always marked.
-            marks[mark] = other if (whole >= 100).sum() > 2 and whole.max() < 1000 else ""
+            grouped = (whole >= 100).sum() > 2 and whole.max() < 1000
+            marks[mark] = other if grouped and table_mark != "." else ""
     return marks
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from undermap.core.arrays import Array, Flags, Floats
+from undermap.core.arrays import Array, Flags, Floats, Ints
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.tables import cells
@@ -29,6 +29,11 @@ def words(name: object) -> list[str]:
     """The lower-case words of a name, without accents."""
     letters = unicodedata.normalize("NFKD", str(name))
     return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)).casefold())
+
+
+def split_capitals(name: str) -> str:
+    """``topClay`` as ``top Clay``."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
 
 
 def key(name: object) -> str:
@@ -65,7 +70,9 @@ def recognise(columns: Iterable[str], *patterns: str) -> str | None:
 
 def list_columns(table: pd.DataFrame) -> str:
     names = [str(column)[:40] for column in table.columns if not EMBEDDING.is_column(column)]
-    return ", ".join(names[:_COLUMNS_SHOWN]) + (" ..." if len(names) > _COLUMNS_SHOWN else "")
+    listed = ", ".join(names[:_COLUMNS_SHOWN]) + (" ..." if len(names) > _COLUMNS_SHOWN else "")
+    is_run_together = any(len(re.findall(r"[,;|]\S", name)) > 1 for name in names)
+    return listed + " (if these are split wrongly, give --separator)" * is_run_together
 
 
 def no_such_column(file: str, table: pd.DataFrame, name: str, option: str | None) -> InputError:
@@ -126,7 +133,7 @@ def refuse_unreadable(samples: Samples, column: str, found: Cells) -> None:
         first = str(samples.table[column].iloc[samples.rows[unclear.argmax()]])
         digits = "".join(re.findall(r"\d+", first)[:2])
         readings = f"may be {digits[:-3]}.{digits[-3:]} or, with a thousands separator, {digits}"
-        refuse_cells(samples, column, unclear, f"{readings}. Save the table without those, and with a decimal point")
+        refuse_cells(samples, column, unclear, f"{readings}. Save it without those, as XLSX or CSV with commas")
     for kind, complaint in _COMPLAINTS.items():
         refuse_cells(samples, column, found.kinds == kind, complaint)
 
@@ -138,11 +145,25 @@ def numbers(samples: Samples, column: str) -> Floats:
 
 def labels(samples: Samples, column: str) -> Array:
     """The column's text in each kept row; "" where it is blank."""
-    index, distinct = as_text(samples.table[require_column(samples, column)].iloc[samples.rows]).factorize()
+    index, texts = label_index(samples, column)
+    return texts[index]
+
+
+def label_index(samples: Samples, column: str) -> tuple[Ints, Array]:
+    """Which of the distinct ``labels`` each kept row has."""
+    index, distinct = distinct_texts(samples, require_column(samples, column))
     # Among two-letter codes, NA is Namibia or North America.
     blanks = NO_LABEL - {"NA"} if distinct.str.fullmatch("[A-Z]{2}|").all() else NO_LABEL
     texts = ["" if text in blanks else as_label(text) for text in distinct.tolist()]
-    return np.array(texts, dtype=object)[index]
+    merged, found = pd.factorize(np.array(texts, dtype=object))
+    return merged[index], found
+
+
+def distinct_texts(samples: Samples, column: str) -> tuple[Ints, pd.Series]:
+    """Which of the texts each row has. Trimming only these is many times as fast."""
+    raw = samples.table[column].iloc[samples.rows]
+    index, distinct = (as_text(raw) if raw.dtype == object else raw).factorize(use_na_sentinel=False)
+    return index, as_text(pd.Series(distinct))
 
 
 def as_label(text: str) -> str:
@@ -177,7 +198,11 @@ def _measure(samples: Samples, column: str) -> tuple[Floats, dict[str, Flags], l
             if not (values > 0).any():
                 refuse_cells(samples, column, unstated, "states no limit to halve. Use --censored drop")
             values[unstated] = limit = values[values > 0].min()
-            notes.append(f"{unstated.sum():,} of them state no limit, so the column's lowest, {limit:g}, was used.")
+            counts = as_text(samples.table[column].iloc[samples.rows[unstated]]).value_counts().head(5)
+            notes.append(
+                f"Cells that state no limit ({', '.join(f'{n:,} of {text!r}' for text, n in counts.items())}) were "
+                f"given {limit / 2:g}, half of the column's lowest. If they mean not determined, empty them."
+            )
         values[below] /= 2
     else:
         values[below] = np.nan

@@ -8,10 +8,12 @@ import pandas as pd
 
 from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
+from undermap.tables.carried import carrying
 from undermap.tables.columns import key
+from undermap.tables.measurements import converted
 from undermap.tables.positions import every_position, geometry_name
 from undermap.tables.samples import Samples
-from undermap.tables.units import PER_CENT
+from undermap.tables.units import RowUnits, kind_of
 from undermap.tables.years import filled_years
 
 _POSITION_DECIMALS = 5  # about a metre
@@ -59,12 +61,14 @@ def combined(parts: list[Samples]) -> Samples:
 def _in_units(part: Samples, units: str | None) -> Samples:
     if part.units is None or part.target is None or part.units.replace(" ", "") == str(units).replace(" ", ""):
         return part
-    if part.units not in PER_CENT or units not in PER_CENT:
-        raise InputError(f"{part.name} is in {part.units}, but an earlier table is in {units}. Convert one of them.")
-    factor = PER_CENT[part.units] / PER_CENT[units]
-    part = replace(part, target=part.target * factor, error=None if part.error is None else part.error * factor)
-    part = replace(part, bounds=(part.bounds[0] * factor, part.bounds[1] * factor))
-    return part.noting(f"{part.target_name} was converted from {part.units} to {units}.")
+    ours, theirs = part.units, str(units)
+    kind = kind_of(ours, theirs)
+    source, into = (kind.named(ours), kind.named(theirs)) if kind else (None, None)
+    if source is None or into is None or ("vol" in ours.lower()) != ("vol" in theirs.lower()):
+        raise InputError(f"{part.name} is in {ours}, but an earlier table is in {theirs}. Convert one of them.")
+    low, high = ((end - source.zero) * (source.factor / into.factor) + into.zero for end in part.bounds)
+    rows = RowUnits.of([replace(source, name=ours)], part.rows * 0)
+    return replace(converted(part, rows, theirs, into), units=ours, bounds=(low, high))
 
 
 def _stacked(parts: list[Samples], field: str, gap: object) -> Any:
@@ -86,7 +90,7 @@ def _stacked_tables(parts: list[Samples]) -> pd.DataFrame:
     spellings: dict[str, str] = {}
     tables = []
     for part in parts:
-        table = pd.DataFrame(part.table.drop(columns=geometry_name(part.table) or []))
+        table = carrying(part, pd.DataFrame(part.table.drop(columns=geometry_name(part.table) or [])), {})
         keys = table.columns.map(key)
         tables.append(
             table.rename(columns={c: spellings.setdefault(key(c), c) for c in table.columns[~keys.duplicated(False)]})

@@ -16,12 +16,14 @@ lazy import duckdb
 
 from undermap.core.errors import InputError
 from undermap.options import PositionOptions
+from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
 from undermap.tables.sheets import HEAD_ROWS, check_size, from_cells, header_row
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _SPELLED = {name: mark for mark, name in _SEPARATORS.items()} | {"\\t": "\t", "pipe": "|"}
 _QUOTED = re.compile(r'(?<![^\t;|, \r\n])"(?:[^"]|"")*+"(?![^\t;|, \r\n])')
+_BRACKETED = re.compile(r"\([^()\t\n]*\)|\[[^][\t\n]*\]")
 _DECIMAL_COMMA = re.compile(r"(?<![^\t;| \r\n])([-−+<>]?[\d.]+),(?=\d+(?:[eE][-+]?\d+)?[%°]?(?![^\t;| \r\n]))")
 _NUMBER = re.compile(r"[-−+]?\d*\.?\d+([eE][-+]?\d+|°\S*)?")
 # A table has too few words to tell code pages apart: offered more, the library takes a degree sign for Japanese.
@@ -98,15 +100,22 @@ def _separator(name: str, head: str) -> str:
             f"{name} has no columns: its line {head.partition('\n')[0][:60]!r} holds no comma, semicolon or tab. "
             "Name what parts its cells with --separator, or save it as CSV."
         )
+    if len(marks) > 1:  # A list within a cell may have more parts than the row has cells.
+        marks = [mark for mark in marks if _names_coordinates(lines, mark, marks)] or marks
     # Loading the sniffer takes a fifth of a second, and few files leave it a choice.
     return marks[0] if len(marks) == 1 else _sniffed([line for line in lines if set(marks) & set(line)])
 
 
+def _names_coordinates(lines: list[str], mark: str, marks: list[str]) -> bool:
+    rows = ([cell for cell in line.split(mark) if not set(marks) & set(cell)] for line in lines[:HEAD_ROWS])
+    return any(coordinate_columns([cell for cell in row if not _NUMBER.fullmatch(cell)]) for row in rows)
+
+
 def _bare_lines(head: str) -> list[str]:
-    """The first lines, less what may hold a separator that is none: quoted cells and decimal commas."""
+    """The first lines, less what may hold a separator that is none: quoted cells, brackets and decimal commas."""
     text = "\n".join(line[:10_000] for line in head.splitlines()[: 2 * HEAD_ROWS] if line.strip())
     text = _QUOTED.sub(lambda cell: "0" if cell[0][-2].isdigit() and cell[0][1] in "-0123456789" else "q", text)
-    return _DECIMAL_COMMA.sub(r"\1.", text).splitlines()
+    return _DECIMAL_COMMA.sub(r"\1.", _BRACKETED.sub("()", text)).splitlines()
 
 
 def _marks(lines: list[str]) -> list[str]:

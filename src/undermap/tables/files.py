@@ -24,6 +24,7 @@ from undermap.core.errors import InputError
 from undermap.core.outputs import note_inputs
 from undermap.core.paths import located
 from undermap.options import PositionOptions
+from undermap.tables.carried import with_carried_units
 from undermap.tables.cells import as_text, marks_shown
 from undermap.tables.columns import distinct_names
 from undermap.tables.delimited import read_delimited
@@ -53,7 +54,7 @@ def open_table(source: Any, name: str = "the table", options: PositionOptions | 
         raise InputError(f"A table is a path or a DataFrame, not {type(source).__name__}.")
     if samples.table.empty:
         raise InputError(f"{samples.name} has no rows of data. Export it again.")
-    samples = replace(samples, table=with_sources(samples.table, located, folder))
+    samples = with_carried_units(replace(samples, table=with_sources(samples.table, located, folder)))
     return samples.without(summary_rows(samples.table)[samples.rows], "a row of totals or statistics")
 
 
@@ -159,9 +160,9 @@ def _from_workbook(path: Path, part: str | None) -> Samples:
     with _unreadable(path, Exception):  # A damaged file may fail its second reader in any way.
         for row, column in percent_cells(path, name, len(grid), len(grid[0])):
             if type(value := grid[row][column]) in (int, float):
-                grid[row][column] = f"{100 * value:.15g}%"
+                grid[row][column] = f"{_body_text(float(f'{100 * value:.15g}'))}%"
     header, *rows = grid[headers[name] :]
-    body = [pa.chunked_array([[_cell_text(row[i]) or None for row in rows]], pa.string()) for i in range(len(header))]
+    body = [pa.chunked_array([[_body_text(row[i]) or None for row in rows]], pa.string()) for i in range(len(header))]
     above = heads[name][: headers[name]]
     samples = from_cells(path.name, list(map(_cell_text, header)), body, headers[name] + 2, None, above)
     if path.suffix.lower() == ".xlsb":
@@ -173,6 +174,12 @@ def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
+
+
+def _body_text(cell: object) -> str:
+    """A fourth decimal keeps the number 3.048 from being taken for text with a thousands dot."""
+    text = _cell_text(cell)
+    return text + "0" if isinstance(cell, float) and text[-4:-3] == "." and 1 <= abs(cell) < 1000 else text
 
 
 def _from_parquet(path: Path) -> Samples:

@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from undermap.core.arrays import Flags, Floats, Ints
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import BLANK
-from undermap.tables.columns import find_column, labels, list_columns, refuse_cells, require_column, with_numbers
+from undermap.tables.columns import find_column, label_index, list_columns, refuse_cells, require_column, with_numbers
 from undermap.tables.roles import Role, candidates, column_for
 from undermap.tables.samples import Samples
 from undermap.tables.uncertainty import with_error
@@ -24,6 +23,7 @@ from undermap.tables.units import (
     row_units,
     spelled,
     states_units,
+    units_column,
     written_units,
 )
 
@@ -87,7 +87,9 @@ def read_any_quantity(samples: Samples, target: str | None, options: TableOption
             f"{samples.name}, column {column!r} is in {written} by the table but {given} by --units. "
             "Correct the one that is wrong."
         )
-    name, declaring = given or written, any_units_column(samples, column)
+    name, declaring = given or written, units_column(samples, column, None)
+    if not written:
+        samples, declaring = any_units_column(samples, column, given)
     index, texts = np.zeros(len(samples), int), [name or ""]
     if declaring and written:  # as in a converted copy, beside the original and its units
         samples = samples.noting(f"{column} states its own units, so the column {declaring} was not used.")
@@ -110,7 +112,7 @@ def _kind_with(name: str) -> Units:
 
 def _declared_units(samples: Samples, declaring: str, given: str | None) -> tuple[Ints, list[str], str | None]:
     """Each row's place in a list of units, and those to convert to: the ``given`` ones, else the commonest."""
-    index, declared = pd.factorize(labels(samples, declaring))
+    index, declared = label_index(samples, declaring)
     texts = [(given or "") if BLANK.fullmatch(text) else text for text in declared]
     stated = [text for place in np.argsort(-np.bincount(index), kind="stable") if (text := texts[place])]
     if not stated:

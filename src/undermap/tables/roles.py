@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from undermap.core.arrays import Array, Flags, Floats, Ints
+from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.errors import InputError
 from undermap.tables import cells
-from undermap.tables.cells import BLANK, as_text, missing_codes
-from undermap.tables.columns import bare_key, key, read_cells, require_column, words
+from undermap.tables.cells import BLANK, missing_codes
+from undermap.tables.columns import bare_key, distinct_texts, key, read_cells, require_column, split_capitals, words
 from undermap.tables.samples import Samples
 
 _ROWS_LOOKED_AT = 2000
@@ -67,6 +66,9 @@ def column_for(samples: Samples, role: Role, given: str | None = None) -> tuple[
         if other[1:3] == best[1:3] and not _alike(samples, best.column, other.column):
             raise either(samples, role, best.column, other.column)
     if best is not found[0]:
+        # A fuller column with a doubtful name may be a proxy, or of another layer.
+        if best.name == DOUBTFUL < found[0].name and found[0].suitable and not _fills(samples, role, best, found[0]):
+            raise either(samples, role, found[0].column, best.column)
         samples = samples.noting(
             f"{best.column} was taken as the {role.name}, as {found[0].column} has a usable value in only "
             f"{found[0].suitable:.0%} of the rows."
@@ -112,15 +114,8 @@ def texts(samples: Samples, column: str) -> Array:
     return np.array(["" if BLANK.fullmatch(text) else text for text in distinct.tolist()], object)[index]
 
 
-def distinct_texts(samples: Samples, column: str) -> tuple[Ints, pd.Series]:
-    """Which of the texts each row has. Trimming only these is many times as fast."""
-    raw = samples.table[column].iloc[samples.rows]
-    index, distinct = (as_text(raw) if raw.dtype == object else raw).factorize(use_na_sentinel=False)
-    return index, as_text(pd.Series(distinct))
-
-
 def name_words(column: str) -> list[str]:
-    return words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))
+    return words(split_capitals(column))
 
 
 def sureness(column: str, role: Role) -> int:
@@ -135,6 +130,13 @@ def sureness(column: str, role: Role) -> int:
         return pattern is not None and any(re.fullmatch(pattern, part) for part in parts)
 
     return int(has(role.word) and not has(role.unless))
+
+
+def _fills(samples: Samples, role: Role, fuller: Evidence, sparse: Evidence) -> bool:
+    """Whether one column repeats the other wherever that has a value."""
+    some = looked_at(samples)
+    filled = role.holds(some, sparse.column) if role.holds else texts(some, sparse.column) != ""
+    return _alike(replace(some, rows=some.rows[filled]), fuller.column, sparse.column)
 
 
 def _alike(samples: Samples, first: str, second: str) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from undermap.core.errors import InputError
-from undermap.tables.cells import BLANK, marks_shown, only_digits, plain_numbers
+from undermap.tables.cells import BLANK, SURE_POINT, marks_shown, only_digits, plain_numbers
 from undermap.tables.columns import distinct_names
 from undermap.tables.positions import coordinate_columns
 from undermap.tables.samples import Samples
@@ -77,7 +77,7 @@ def from_cells(
     if units:
         filled[rows[0]], rows = False, rows[1:]
     units = units or _units_above(names, above)
-    mark = _table_mark(marks_shown([cell for column in head for cell in column[:30]]), separator)
+    mark = _table_mark([cell for column in head for cell in column[:30]], separator)
     repeated, notes = _repeats(header, body)[rows], _footnotes(body, rows)
     columns = {}
     for given, column_name in zip(header, names, strict=True):
@@ -106,8 +106,11 @@ def _footnotes(body: list[pa.ChunkedArray], rows: np.ndarray) -> np.ndarray:
     return notes & (not any(_VALUE.match(cell.strip()) for cell in cells))
 
 
-def _table_mark(shown: set[str], separator: str | None) -> str | None:
+def _table_mark(cells: list[str], separator: str | None) -> str | None:
     """Between semicolons or in a worksheet, points prove little: coordinates are pasted in from anywhere."""
+    shown = marks_shown(cells)
+    if separator == "," and (shown == {"."} or not any(re.fullmatch(r"[-−]?[\d.]+,\d+", cell) for cell in cells)):
+        return SURE_POINT
     if shown == {","} or (separator == ";" and "," in shown):
         return ","
     return "." if shown == {"."} and separator not in (";", None) else None
@@ -142,7 +145,7 @@ def _typed(text: pa.ChunkedArray, decimal_mark: str | None) -> pd.Series:
     values = plain_numbers(text, decimal_mark)
     if values is None:
         return text.to_pandas()
-    mark = decimal_mark or "."
+    mark = "," if decimal_mark == "," else "."
     has_mark = _holds(text[:HEAD_ROWS], mark) or (not only_digits(text) and _holds(text, mark))
     if not pc.any(pc.match_substring_regex(text[:HEAD_ROWS], _SURELY_MEASURED)).as_py():
         prints_alike = pc.all(pc.match_substring_regex(text, _AS_A_NUMBER_PRINTS)).as_py()

@@ -8,14 +8,15 @@ import numpy as np
 from undermap.core.arrays import Floats
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
-from undermap.tables.columns import bare_key, numbers, refuse_cells, require_column, words
+from undermap.tables.columns import bare_key, numbers, refuse_cells, require_column
+from undermap.tables.roles import name_words
 from undermap.tables.samples import Samples
 from undermap.tables.units import CONTENTS, PERCENT, RowUnits, kind_of, written_units
 
 _SPREAD = r"(σ|s|sig|sigma|sd|std|stdev|se|err|error|unc\w*)"
 _LOGARITHMS = {"ln": "ln|loge|natural ?log", "log10": "log ?10|lg|dex", "log": "log"}
 _IN_NATURAL_LOGS = {"ln": 1.0, "log10": np.log(10)}
-_RELATIVE = r"\b(cv|cov|rsd|rel|relative|coef\w* (of )?var\w*)\b"
+_RELATIVE = r"\b(cv|co ?v|rsd|rel|relative|coef\w* (of )?var\w*)\b"
 _WIDEST_LOG = 3.0  # a factor of 20
 
 
@@ -88,7 +89,7 @@ def _as_deviation(
 
 
 def _spaced(name: str) -> str:
-    return " ".join(words(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)))
+    return " ".join(name_words(name))
 
 
 def _logarithm(name: str, target: str) -> str | None:

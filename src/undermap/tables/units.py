@@ -9,9 +9,9 @@ import pandas as pd
 
 from undermap.core.arrays import Array, Floats, Ints
 from undermap.core.errors import InputError
-from undermap.tables.cells import BLANK
-from undermap.tables.columns import bare_key, labels, read_cells, refuse_cells, words
-from undermap.tables.roles import Role, candidates, looked_at
+from undermap.tables.cells import BLANK, NUMBER
+from undermap.tables.columns import bare_key, label_index, labels, read_cells, refuse_cells, split_capitals, words
+from undermap.tables.roles import Role, candidates, looked_at, name_words
 from undermap.tables.samples import Samples
 
 _INCH_MARK = re.compile("[\"″”]|['′’]{2}")
@@ -43,9 +43,7 @@ class Units:
 
     def in_header(self, column: str) -> Unit | None:
         """The unit that some of the words of a name spell, as in ``soc_g_kg`` and ``Depth (ft)``."""
-        parts = _words(
-            _PREPOSITION.sub(" ", re.sub(r"(?<=[a-z]{3})(?=[A-Z])|(?<=[A-Z])(?=pct|percent|ppm)", " ", column))
-        )
+        parts = _words(_PREPOSITION.sub(" ", re.sub(r"(?<=[A-Z])(?=pct|percent|ppm)", " ", split_capitals(column))))
         for length in range(min(len(parts) - 1, 4), 0, -1):
             for start in range(len(parts) - length, -1, -1):
                 text = "".join(parts[start : start + length])
@@ -127,7 +125,15 @@ _KINDS = (
     Units((Unit("mW/m²", "mwm2"), Unit("W/m²", "wm2", 1000.0), Unit("HFU", "hfu", 41.84))),
 )
 _UNITS = "(units?|uom|einheit|unite|unidad(es)?)"
-_OF_ANY_VALUE = f"(value|result|measure(ment)?|conc(entration)?){{0,3}}{_UNITS}(code|name|ofmeasure(ment)?)?"
+_VALUE = "(value|result|measure(ment)?|conc(entration)?)"
+_OF_ANY_VALUE = f"{_VALUE}{{0,3}}{_UNITS}(code|name|ofmeasure(ment)?)?"
+# Words in names, which say whose a plain "Unit" can be.
+_A_LENGTH = r"depth|elev\w*|alt(itude)?|height|thick\w*|level|dist(ance)?|length|top|bottom|z"
+_A_TEMPERATURE = r"t|temp\w*|bht"
+_NO_QUANTITY = (
+    r"ph|x|y|lat(itude)?|long?(itude)?|easting|northing|id|number|site|plot|sample|rep(licate)?|year|month|day|date|code|flag|"
+    r"sd|std|se|err(or)?|sigma|unc\w*|limit|lod|loq|mdl|[md]l|rl"
+)
 
 
 @dataclass(frozen=True)
@@ -173,16 +179,66 @@ def units_column(samples: Samples, column: str, pattern: str | None) -> str | No
     return next((each.column for each in found if each.column != column), None)
 
 
-def any_units_column(samples: Samples, column: str) -> str | None:
-    """As ``units_column``, for a quantity of unknown kind. A plain "Unit" may as well hold units of rock or land."""
+def any_units_column(samples: Samples, column: str, given: str | None) -> tuple[Samples, str | None]:
+    """As ``units_column``, for a quantity of unknown kind. A plain "Unit" may be another's, or hold units of rock."""
     if own := units_column(samples, column, None):
-        return own
+        return samples, own
     for each in candidates(samples, Role("units", None, (_OF_ANY_VALUE,))):
         counts = pd.Series(labels(looked_at(samples), each.column)).value_counts().drop("", errors="ignore")
         plain = [bool(re.search(r"[%‰°]|[a-zL] ?/ ?[a-zL]", t) or (len(t) > 1 and kind_of(t))) for t in counts.index]
-        if len(counts) and (kind_of(*counts.index) or counts[plain].sum() > counts.sum() / 2):
-            return each.column
-    return None
+        kind = kind_of(*counts.index)
+        if not len(counts) or not (kind or counts[plain].sum() > counts.sum() / 2):
+            continue
+        rival = _rival(samples, column, each.column, kind)
+        is_letters = all(re.fullmatch("[A-Z]", text) for text in counts.index)
+        if rival is None and (not is_letters or _says(column, _A_TEMPERATURE)) and not _says(column, "ph"):
+            return samples, each.column
+        is_theirs = kind is LENGTH and rival and _says(rival, _A_LENGTH) and not _says(column, _A_LENGTH)
+        is_theirs = is_theirs and _precedes(samples, str(rival), each.column)
+        if not (is_theirs or _says(column, "ph") or (given and kind and not kind.named(given))):
+            said = filter(None, [given, *label_index(samples, each.column)[1]])
+            if len({(kind and kind.named(text)) or spelled(text) for text in said if not BLANK.fullmatch(text)}) > 1:
+                raise _whose(samples, column, each.column, rival)
+        samples = samples.noting(
+            f"The column {each.column} was not taken as the units of {column}. If it is, call it {column}_unit."
+        )
+    return samples, None
+
+
+def _says(column: str, word: str) -> bool:
+    return any(re.fullmatch(word, part) for part in [*name_words(column), *words(column)])
+
+
+def _precedes(samples: Samples, column: str, declaring: str) -> bool:
+    return samples.table.columns.get_loc(column) + 1 == samples.table.columns.get_loc(declaring)
+
+
+def _rival(samples: Samples, column: str, declaring: str, kind: Units | None) -> str | None:
+    """Another quantity with a better claim to a plain "Unit", which follows its own."""
+    some, names = looked_at(samples), list(samples.table.columns)
+
+    def could_own(name: str) -> bool:
+        if _says(name, _NO_QUANTITY) or (kind is not LENGTH and _says(name, _A_LENGTH)):
+            return False
+        if (read_cells(some, name).kinds == NUMBER).sum() == 0 or (kind and kind.in_header(name)):
+            return False
+        return not (written_units(some, name) or units_column(some, name, None))
+
+    place = names.index(declaring)
+    nearest = names[:place][::-1] + names[place + 1 :]
+    if kind is LENGTH and not _says(column, _A_LENGTH):
+        nearest.sort(key=lambda name: not _says(name, _A_LENGTH))
+    elif re.fullmatch(f"{_VALUE}+", bare_key(column)):
+        return None
+    return next(filter(could_own, nearest[: nearest.index(column)]), None)
+
+
+def _whose(samples: Samples, column: str, declaring: str, rival: str | None) -> InputError:
+    other, name = (f"those of {rival!r}", rival) if rival else ("something else, such as units of rock", "other")
+    return InputError(
+        f"{samples.name}, column {declaring!r} may hold the units of {column!r} or {other}. "
+        f"Rename it to {f'{column}_unit'!r} or to {f'{name}_unit'!r}."
+    )
 
 
 def stated_unit(samples: Samples, column: str, kind: Units, given: str | None = None) -> Unit | None:
@@ -210,13 +266,17 @@ def row_units(samples: Samples, column: str, kind: Units, given: str | None, fal
     """Each row's own unit, else the column's, else ``fallback``. If no row has any, the user must say."""
     whole = stated_unit(samples, column, kind, given)
     declaring = units_column(samples, column, kind.row_column)
-    index, declared = pd.factorize(labels(samples, declaring)) if declaring else (np.zeros(len(samples), int), [""])
+    index, declared = label_index(samples, declaring) if declaring else (np.zeros(len(samples), int), np.array([""]))
     own = [kind.named(text) for text in declared]
     if not any(own):
         whole = whole or kind.named(fallback or "")
         if whole is None and len(samples):
             raise unstated(samples, column, kind)
     elif declaring and not kind.in_header(column):
+        # Any column may be a content, but a speed or a temperature is plainly the target.
+        is_open = PERCENT in kind.units and re.fullmatch(_UNITS, bare_key(declaring))
+        if is_open and len({whole, *own} - {None}) > 1 and (rival := _rival(samples, column, declaring, kind)):
+            raise _whose(samples, column, declaring, rival)
         unknown = np.array([unit is None and not BLANK.fullmatch(t) for unit, t in zip(own, declared, strict=True)])
         refuse_cells(samples, declaring, unknown[index], f"is not one of: {kind.choices}. Correct it")
     if whole and kind.in_header(column):  # as in a converted copy, beside the original and its units
@@ -226,7 +286,7 @@ def row_units(samples: Samples, column: str, kind: Units, given: str | None, fal
 
 def states_units(samples: Samples, column: str, kind: Units, given: str | None) -> bool:
     declaring = units_column(samples, column, kind.row_column)
-    by_row = declaring and any(map(kind.named, set(labels(samples, declaring))))
+    by_row = declaring and any(map(kind.named, label_index(samples, declaring)[1]))
     return bool(by_row or stated_unit(samples, column, kind, given))
 
 

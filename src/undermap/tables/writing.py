@@ -20,6 +20,7 @@ from undermap.core.paths import recorded
 from undermap.core.staging import atomic_path
 from undermap.geo.globe import WGS84
 from undermap.tables.axes import coordinate_pairs
+from undermap.tables.carried import carrying
 from undermap.tables.cells import as_text, parse_cells
 from undermap.tables.columns import distinct_names, key
 from undermap.tables.embeddings import ORIGIN_COLUMNS, with_sources
@@ -69,7 +70,7 @@ def with_columns(samples: Samples, columns: Mapping[str, Array]) -> pd.DataFrame
         while key(renamed[name]) in taken:
             renamed[name] += "_input"
         taken.add(key(renamed[name]))
-    return pd.concat([table.rename(columns=renamed), pd.DataFrame(added)], axis=1)
+    return pd.concat([carrying(samples, table, renamed), pd.DataFrame(added)], axis=1)
 
 
 def _holds(table: pd.DataFrame, positions: pd.DataFrame) -> bool:

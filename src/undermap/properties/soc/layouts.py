@@ -8,7 +8,7 @@ import numpy as np
 from undermap.core.errors import InputError
 from undermap.core.progress import notice
 from undermap.options import PredictOptions, TableOptions
-from undermap.tables.columns import find_column, recognise, words
+from undermap.tables.columns import find_column, recognise
 from undermap.tables.files import open_table
 from undermap.tables.measurements import (
     NOT_MEASURED,
@@ -19,7 +19,7 @@ from undermap.tables.measurements import (
     with_target,
     within,
 )
-from undermap.tables.roles import between, candidates
+from undermap.tables.roles import between, candidates, name_words
 from undermap.tables.samples import Samples
 from undermap.tables.units import (
     CONTENTS,
@@ -36,8 +36,9 @@ from undermap.tables.units import (
 CARBON = Units((*CONTENTS.units, *STOCKS.units), "--units", "(s?oc|carbon)?units?")
 _CARBON = "soc|oc|toc|corg|orgc|orcdrc|(soil|total)?org(anic)?carb(on)?|organicc"
 _MATTER = (
-    "s?om|mos?|loi|humus(gehalt)?|(soil)?org(anic)? ?mat(ter)?|loss ?on ?ignition|ignition ?loss|gluhverlust|"
-    "organische ?(substanz|stof)|materia ?organica|matieres? ?organiques?|mat ?org"
+    "(s ?)?o ?m|m ?o( ?s)?|l ?o ?i|humus(gehalt)?|loss ?on ?ignition|ignition ?loss|gluhverlust|"
+    "(soil)?org(an(ic|ische)?)? ?(m|mat(ter|erial)?|subst(anz|ance)?|stof)|"
+    "(m|mat(eria|ieres?)?|sost(anza)?) ?org(an(ica|iques?)?)?"
 )
 _ISRIC = "orcdrc|orgcvalueavg"  # codes that include their units
 _CONTENT = "(content)?(percent|pct|[dm]?gkg1?|ppm|g100g)?"
@@ -82,7 +83,7 @@ def read_carbon(samples: Samples, target: str | None, options: TableOptions) -> 
 
 def _carbon_fraction(samples: Samples, column: str, given: float | None) -> tuple[Samples, float]:
     """The share of the column's values that is carbon. What its name says first decides: OC_from_LOI is carbon."""
-    name = " ".join(words(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", column).replace("(", " of ")))
+    name = " ".join(name_words(column.replace("(", " of ")))
     said = re.search(rf"\b((?P<carbon>(({_MATTER}) )?({_CARBON}|carbon|c))|{_MATTER})\d*{_CONTENT}\b", name)
     if said and said["carbon"]:
         note = f"By its name {column} is carbon already, so --carbon-fraction was not applied to it."

@@ -11,7 +11,7 @@ from undermap.options import TableOptions
 from undermap.tables.columns import key, list_columns, numbers, read_cells, refuse_cells, words
 from undermap.tables.horizons import ALL_STONES
 from undermap.tables.measurements import values_of
-from undermap.tables.roles import Role, between, candidates, column_for, looked_at
+from undermap.tables.roles import Role, between, candidates, column_for, looked_at, name_words
 from undermap.tables.samples import Samples
 from undermap.tables.units import PER_CENT, STOCK_UNITS, Unit, Units, stated_unit
 
@@ -151,7 +151,7 @@ def _is_by_mass(samples: Samples, column: str) -> bool:
 
 
 def _spelled(text: str) -> str:
-    return " ".join(words(re.sub("(?<=[a-z])(?=[A-Z])", " ", text)))
+    return " ".join(name_words(text))
 
 
 def _share(samples: Samples, column: str) -> tuple[Floats, Unit]:
