@@ -39,6 +39,7 @@ def test_names_of_tops_and_bottoms(read, names):
     ("header", "first", "second"),
     [
         ("Top Depth (in),Bottom Depth (in)", "0,4", "4,18"),
+        ("topin,botin", "0,4", "4,18"),
         ("top_in,bottom_in", "0,4", "5,18"),
         ("top,bottom", '0,"4"""', '"4""","18"""'),
         ("top,bottom", "0 in,4 in", "4 in,18 in"),
@@ -118,6 +119,12 @@ def test_two_tops_that_differ_are_a_question(read):
         ("Depth below ground", "5", "20"),
         ("Depth", "topsoil", "subsoil"),
         ("Horizon", "Ap", "Bt"),
+        ("Horizont", "Ap", "Bv"),
+        ("top_cm", "0", "10"),
+        ("hzn_top", "0", "10"),
+        ("bottom", "10", "30"),
+        ("Prof (cm)", "0-10", "10-30"),
+        ("Stratum", "0-10", "11-30"),
     ],
 )
 def test_depths_are_never_pooled_but_replicates_are(read, header, first, second):
@@ -130,7 +137,12 @@ def test_depths_are_never_pooled_but_replicates_are(read, header, first, second)
 
 @pytest.mark.parametrize(
     ("header", "first", "second"),
-    [("water_table_depth", "5", "20"), ("lower,upper", "1,9", "0,3"), ("from,to", "May,June", "June,July")],
+    [
+        ("subplot", "1-2", "2-3"),
+        ("water_table_depth", "5", "20"),
+        ("lower,upper", "1,9", "0,3"),
+        ("from,to", "May,June", "June,July"),
+    ],
 )
 def test_replicates_may_differ_in_other_things(read, header, first, second):
     assert len(read(profile(f"{header},v", f"{first},7", f"{second},1", sites=3), "v")) == 6
@@ -160,3 +172,41 @@ def test_a_table_without_a_usable_horizon_reads_as_empty(read):
     for options in ({"interval": "0-30"}, {"depth": "depth"}, {}):
         with pytest.raises(InputError, match="No row"):
             read(profile("depth,v", "0-10,1"), "v", where="v > 5", **options)
+
+
+def test_real_depths_may_stand_beside_a_prediction(read):
+    text = profile("upper,lower,prediction,v", "0,10,2,7", "10,30,20,1")
+    assert list(read(text, "v", interval="0-30").target) == [3]
+    with pytest.raises(InputError, match="prediction, lower, upper"):
+        read(profile("prediction,lower,upper,v", "5,2,80,1"), "v", interval="0-30")
+
+
+def test_litter_in_several_layers(read):
+    for header, rows in (("top,bottom", ["9,6", "6,2", "2,0", "0,30"]), ("depth", ["9-6", "6-2", "2-0", "0-30"])):
+        text = profile(f"{header},v", *(f"{row},45" for row in rows[:3]), f"{rows[3]},2", sites=3)
+        samples = read(text, "v", interval="0-30")
+        assert (list(samples.target), samples.dropped) == ([2] * 3, {})
+
+
+def test_two_tables_do_not_pool_their_depths(read, save):
+    upper = save(profile("Depth (cm),v", "0-10,7", sites=3), "a.csv")
+    with pytest.raises(InputError, match=r"a.csv and b.csv hold the same sites at different depths"):
+        read([upper, save(profile("top,bottom,v", "10,30,1", sites=3), "b.csv")], "v")
+    assert len(read([upper, save(profile("top,bottom,v", "0.0,10.0,1", sites=3), "b.csv")], "v")) == 6
+    assert "as one depth" in read([upper, save("lon,lat,depth,v\n5,52,0-20,1\n", "b.csv")], "v").notes[-1]
+
+
+def test_the_reading_gives_depths_and_their_units(read):
+    text = profile("top_cm,bottom_mm,v", "0,100,7", "10,400,1", sites=3)
+    assert read(text, "v", interval="0-30").readings[0].lines()[:6] == [
+        "Read samples.csv (separator comma, encoding UTF-8): 3 profile(s) used, 0 row(s) left out.",
+        "  position: lon and lat, in degrees on WGS84",
+        "  horizons: top_cm, in cm, to bottom_mm, in mm",
+        "  range of depths: 0 to 40 cm",
+        "  profiles: 3, of 6 horizon(s) in all",
+        "  target: v, as the mean over 0-30 cm, from 3.00 to 3.00 (no units stated)",
+    ]
+    assert (
+        read(profile("depthft,v", "10,7", "100,1"), "v", depth="depthft").readings[0].columns["range of depths"]
+        == "3.048 to 30.48 m"
+    )

@@ -85,3 +85,16 @@ def test_a_summary_row_among_the_horizons_is_listed_as_one(read, save):
     assert list(samples.target) == [2, 4, 9]
     assert list(samples.dropped.values()) == ["a row of totals or statistics"]
     assert "separator semicolon" in samples.reading().columns["join"]
+
+
+@pytest.mark.parametrize("name", ["Kennung", "Fundort"])
+def test_a_key_of_any_name_beats_two_counters(join, name):
+    samples = join("id,Kennung,lon,lat\n1,A7,1,51\n2,B4,2,52\n", f"profile_id,{name},v\n1,B4,2\n2,A7,1\n")
+    assert list(samples.lon) == list(samples.target) == [1, 2]
+
+
+def test_a_numeric_key_that_contradicts_two_counters_is_a_question(join):
+    sites = "id,Kennung,lon,lat\n" + "".join(f"{n},{700 + 13 * n},{n},51\n" for n in range(1, 7))
+    horizons = "profile_id,Fundort,v\n" + "".join(f"{7 - n},{700 + 13 * n},{n}\n" for n in range(1, 7))
+    with pytest.raises(InputError, match="Kennung=Fundort"):
+        join(sites, horizons)

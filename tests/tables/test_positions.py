@@ -350,3 +350,75 @@ def test_minus_zero_degrees_is_west(read):
 def test_a_written_table_remembers_which_pair_was_chosen(read):
     samples = read("lon_a,lat_a,lon_b,lat_b\n10.1,44.2,10.6,44.9\n", x="lon_a")
     assert position(read(with_columns(samples, {}))) == (10.1, 44.2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "X,Y,Town_Long,Town_Lat\n10.61234,44.93123,10.8,45.1",
+        "X,Y,long_shift,lat_shift\n10.6,44.9,0.21,0.33",
+        "X_UTM32N,Y_UTM32N,Town_Long,Town_Lat\n620000,4980000,10.8,45.1",
+        'lat_lon,Town_Long,Town_Lat\n"44.93123, 10.61234",10.81,45.13',
+        "Easting,Northing,Town_Long,Town_Lat" + "".join(f"\n62{n}000,4980000,10.8,45.1" for n in range(3)),
+    ],
+)
+def test_a_name_that_only_holds_lat_does_not_beat_another_position(read, text):
+    with pytest.raises(InputError, match=r"(?=.*(X|Easting|lat_lon))(?=.*(Town_Lat|lat_shift)).*--x"):
+        read(text + "\n")
+
+
+def test_x_and_y_beside_what_is_no_position(read):
+    for other in ("long_curv,lat_curv\n{},0.2,0.3", "long_load,lat_load\n{},900,700"):
+        assert position(read(f"X,Y,{other}\n".format("10.61234,44.93123"))) == (10.61234, 44.93123)
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"), [("X,Y", "3.5,4.5"), ("eq_lon,eq_lat", "11,45"), ("X_UTM32N,Y_UTM32N", "500000,5000000")]
+)
+def test_the_reading_names_a_pair_that_was_passed_over(read, names, cells):
+    samples = read(f"lon,lat,{names}\n10.6,44.9,{cells}\n")
+    assert position(samples) == (10.6, 44.9)
+    assert [note.startswith(names.replace(",", " and ")) for note in samples.notes] == [True]
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("axes", [("LAT", "LON"), ("Y", "X")])
+@pytest.mark.parametrize("parts", ["G M S", "grau min seg", "deg min sec", "DD MM SS", "1 2 3", "derece dakika saniye"])
+def test_values_show_minutes_and_seconds(read, parts, axes, interleaved):
+    names = [f"{axis}_{part}" for axis in axes for part in parts.split()]
+    frame = pd.DataFrame([[41, 30, 18, -3, 15, 36], [42, 5, 1.5, -4, 59, 0]], columns=names)
+    frame = frame.iloc[:, [0, 3, 1, 4, 2, 5]] if interleaved else frame
+    assert position(read(frame, x=names[3], y=names[0])) == (-3.26, 41.505)
+    if axes[0] == "LAT" or "deg" in parts:
+        samples = read(frame)
+        assert (position(samples), samples.notes) == ((-3.26, 41.505), ())
+        assert position(read(with_columns(samples, {}))) == (-3.26, 41.505)
+
+
+def test_whole_degrees_beside_other_small_numbers(read):
+    assert position(read("lat,lat_error,lon,lon_error\n47,12,8,30\n")) == (8, 47)
+    assert position(read("lat,lat_gps,lon,lon_gps\n47,47.02,8,8.03\n", x="lon", y="lat")) == (8, 47)
+    assert position(read("lon,lat,town_lon,town_lat\n8,47,12.5,44.2\n")) == (8, 47)
+
+
+@pytest.mark.parametrize(
+    ("zone", "own", "given", "place"),
+    [
+        ("36M", 32736, 32636, (33.4, -0.2)),
+        ("36N", 32636, 32736, (33.4, 0.2)),
+        ("37 South", 32737, 32636, (38.1, -3.2)),
+        ("35S", 32735, 32636, (28.1, -12.2)),
+        ("33S", 32633, 32632, (14.1, 37.5)),
+        ("33U", 32633, 32632, (11.8, 52.3)),
+        ("32U", 32632, 32633, (12.2, 52.3)),
+        ("33U", 32632, 32632, (13.4, 52.3)),
+        ("32V", 32633, 32633, (5.3, 60.4)),
+        ("36M", 32636, 32636, (33.4, -0.2)),
+        ("4Q", 32604, 32605, (-157.9, 21.4)),
+    ],
+)
+def test_a_row_is_read_in_its_own_zone_and_hemisphere(read, zone, own, given, place):
+    frame = places(*reproject(*np.array([place]).T, WGS84, f"EPSG:{own}"), ("Easting", "Northing"))
+    assert position(read(frame.assign(Zone=zone), crs=given)) == place
+    number = zone.rstrip("MNQSUVouth ")
+    assert position(read(frame.assign(utm_zone=number, utm_band=zone[len(number) :]), crs=given)) == place

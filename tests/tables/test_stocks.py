@@ -105,3 +105,15 @@ def test_only_rock_is_rock_and_only_in_a_stock(stock, read):
     assert not len(stock(profile(f"{header},bedrock_depth", "0,15,A,3,1,0.8")))
     assert list(stock(profile(header, "0,15,A,3,1", "15,60,R,1,1")).target) == [60]
     assert not len(read(profile(header, "0,15,A,3,1", "15,60,R,,"), "oc_percent", interval="0-30"))
+
+
+def test_bedrock_within_a_horizon_ends_it(stock, read):
+    header = "top,bottom,oc_percent,bd,depth_to_bedrock_cm"
+    samples = stock(profile(header, "0,15,2,1,20", "15,30,1,1,", "30,60,,,"))
+    assert (list(samples.target), samples.dropped) == ([35], {})
+    assert samples.reading().columns["target"] == "oc_percent, as a stock over 0-30 cm"
+    assert list(stock(profile(header, "0,15,2,1,15", "15,30,,,15")).target) == [30]
+    assert list(stock(profile(header, "0,15,2,1,0", "15,30,1,1,0")).target) == [45]
+    assert "below its bedrock" in listed(stock(profile(header, "0,15,2,1,12", "15,30,1,1,12")))[0][1]
+    measured = profile("depth,soc_t_ha,depth_to_bedrock_cm", "0-15,30,20", "15-40,5,20")
+    assert list(read(measured, "soc_t_ha", property="soc", interval="0-30").target) == [35]

@@ -20,6 +20,8 @@ class Reading:
     def lines(self) -> list[str]:
         file = ", ".join(f"{name} {text}" for name, text in self.file.items())
         rows = f"{self.rows_used:,} row(s) used, {self.rows_left_out:,} left out"
+        if "profiles" in self.columns:
+            rows = f"{self.rows_used:,} profile(s) used, {self.rows_left_out:,} row(s) left out"
         facts = dict(self.columns)
         if self.range:
             units = self.units or "(no units stated)"

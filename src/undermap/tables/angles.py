@@ -1,6 +1,7 @@
 """Angles as people write them: in one cell or in several, with west and south said anywhere."""
 
 import re
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from undermap.core.arrays import Array, Flags, Floats
 from undermap.core.errors import InputError
 from undermap.tables import cells
-from undermap.tables.axes import DEGREES, LATITUDE, LONGITUDE, MINUTES, SECONDS, SIDE, spelled, stems
+from undermap.tables.axes import DEGREES, LATITUDE, LONGITUDE, MINUTES, SECONDS, SIDE, is_on_axis, spelled, stems
 from undermap.tables.cells import BLANK, Cells, as_text, missing_codes, tidy
 from undermap.tables.columns import key, read_cells, refuse_cells
 from undermap.tables.roles import distinct_texts, looked_at, texts
@@ -67,11 +68,23 @@ def read_angles(samples: Samples, x: str, y: str) -> list[Angles]:
             [name for name in columns if name in (x, y) or stems(name, axis.names)]
             for columns, axis in zip(parts, _AXES, strict=True)
         ]
+    if len((by_values := _siblings(some, x, y))[0]) > min(map(len, parts)):
+        parts = by_values
     sides, headers = _side_columns(some, parts), _header_words(samples, x, y)
     # After the numbers of both axes, an o is a degree sign and an s is seconds.
     letters = [_in_parts(some, columns)[2] for columns in parts]
     marks = [mark for mark in "OS" if all((each == mark).sum() > len(some) / 2 for each in letters)]
     return [_read(samples, *each, marks) for each in zip(parts, sides, headers, _AXES, strict=True)]
+
+
+def finer_columns(samples: Samples) -> set[str]:
+    """Those that hold minutes or seconds, and so are no coordinates of their own."""
+    some, finer = looked_at(samples), set[str]()
+    xs, ys = ([name for name in some.table.columns if is_on_axis(name, axis.names)] for axis in _AXES)
+    for x, y in product(xs[:_MOST_SPELLINGS], ys[:_MOST_SPELLINGS]):
+        if not {x, y} & finer:
+            finer.update(name for columns in _siblings(some, x, y) for name in columns[1:])
+    return finer
 
 
 def parse_angle(text: str) -> tuple[float, str] | None:
@@ -173,7 +186,7 @@ def _minutes_and_seconds(some: Samples, column: str, axis: _Axis) -> list[str]:
     names, found = list(some.table.columns), [column]
     if any(_is_named(name, column, axis, "max") for name in names):  # Then lat_min is the edge of a box.
         return []
-    for unit in (f"{MINUTES}|m", f"{SECONDS}|s"):
+    for unit in (f"{MINUTES}|mm?", f"{SECONDS}|ss?"):
         named = [name for name in names if name not in found and _is_named(name, column, axis, unit)]
         for name in names[names.index(found[-1]) + 1 :][:1]:
             said = "".join(spelled(some.units_row.get(name) or re.sub(r" \[\d+\]$|^column \d+$|^Unnamed.*", "", name)))
@@ -185,6 +198,28 @@ def _minutes_and_seconds(some: Samples, column: str, axis: _Axis) -> list[str]:
             break
         found.append(fitting[0])
     return found[1:]
+
+
+def _siblings(some: Samples, x: str, y: str) -> list[list[str]]:
+    """``x`` and ``y`` if whole, each with the next columns of its axis that keep within 60, whatever their names."""
+    names, parts = list(some.table.columns), [[x], [y]]
+    step = 2 if abs(names.index(x) - names.index(y)) == 1 else 1
+    while len(parts[0]) < 3:
+        last = [columns[-1] for columns in parts]
+        following = [name for own in last for name in names[names.index(own) + step :][:1] if name not in (x, y)]
+        if len(following) < 2 or not all(map(is_on_axis, following, (LONGITUDE, LATITUDE), strict=True)):
+            break
+        degrees, coarser, finer = (np.abs([_in_cells(some, n)[0] for n in each]) for each in ((x, y), last, following))
+        fits = ((coarser == np.rint(coarser)) & (degrees <= 360) & (finer <= 60)).all(axis=0)
+        rows = np.isfinite(coarser + finer).all(axis=0).sum()
+        # Within a degree on both axes, they are the same position again, or the edge of its box.
+        if fits.sum() <= 0.8 * rows or (np.abs(finer - degrees) <= 1).all(axis=0).sum() > rows / 2:
+            break
+        parts = [[*columns, name] for columns, name in zip(parts, following, strict=True)]
+    is_box = any(_is_named(name, x, _AXES[0], "max") for name in names if len(parts[0]) > 1)
+    # In lon, lat, lon_b, lat_b the last two are as likely a second position.
+    is_pair = step == len(parts[0]) == 2 and not any(re.fullmatch(f"{MINUTES}|mm?", w) for w in spelled(parts[0][1]))
+    return [[x], [y]] if is_box or is_pair else parts
 
 
 def _is_named(name: str, column: str, axis: _Axis, part: str) -> bool:

@@ -22,7 +22,7 @@ _BEFORE = f"({_SAMPLED}|decimal|dec|dd|geo|wgs84|coord|[nsewxy])?"
 _AFTER = f"({_NOTATION}|gps|wgs84|wgs|84|83|4326|nad83|gda94){{0,2}}"
 _NO_POSITION = (
     f"{MINUTES}|{SECONDS}|max(imum)?|minimum|err(or)?|unc(ert.*)?|acc(uracy)?|prec(ision)?|sd|std|sigma|res(olution)?"
-    "|diff|delta|offset|sin|cos|rad(ians)?|norm|scaled|flag|hem|hemi|hemis.*|dir|direction|sign"
+    "|diff|delta|offset|sin|cos|rad(ians)?|norm|scaled|flag|hem|hemi|hemis.*|dir|direction|sign|curv.*"
 )
 # Of a place that the table tells of, but where nothing was measured.
 _ELSEWHERE = re.compile(r"earthquake|quake|eqk?|ev|evt|event|hypo(cent.*)?|epi(cent.*)?|bottom(hole)?|bhl?|btm|county")
@@ -72,8 +72,10 @@ class Pair(NamedTuple):
     def gives_way_to(self, other: Pair) -> bool:
         """A plain Latitude is the row's own, beside that of a town but not beside that of a station."""
         # Länge and Breite are also a plot's length and width.
-        if self.in_degrees != other.in_degrees or re.fullmatch("lae?nge", bare_key(self.x)):
+        if re.fullmatch("lae?nge", bare_key(self.x)):
             return True
+        if self.in_degrees != other.in_degrees:
+            return other.in_degrees and other.sureness > DOUBTFUL
         if not self.in_degrees:
             return self.sureness < other.sureness
         return "" in stems(other.x, LONGITUDE) - stems(self.x, LONGITUDE) and not self.says(_OF_THE_SAMPLE)
@@ -84,13 +86,13 @@ def coordinate_columns(columns: Iterable[str]) -> tuple[str, str] | None:
     return next(((pair.x, pair.y) for pair in coordinate_pairs(columns) if pair.sureness), None)
 
 
-def coordinate_pairs(columns: Iterable[str]) -> list[Pair]:
+def coordinate_pairs(columns: Iterable[str], *, every: bool = False) -> list[Pair]:
     """Those in degrees first, and then the surest. An earthquake's or a well's bottom counts only if it is alone."""
     names = [str(column) for column in columns]
     degrees, grid = _pairs(names, in_degrees=True), _pairs(names, in_degrees=False)
     taken = {name for pair in degrees for name in pair[:2]}
     pairs = degrees + [pair for pair in grid if pair.x not in taken]
-    here = [pair for pair in pairs if not _is_secondary(pair)]
+    here = [pair for pair in pairs if every or not _is_secondary(pair)]
     return here if any(pair.sureness and pair.in_degrees >= bool(degrees) for pair in here) else pairs
 
 
@@ -136,6 +138,14 @@ def _pairs(columns: list[str], in_degrees: bool) -> list[Pair]:
                 known = in_degrees or sure > DOUBTFUL or system_named(x) or _GRID_WORDS.search(key(x))
                 pairs.append(Pair(x, y, in_degrees, sure if known else 0))
     return sorted(pairs, key=lambda pair: -pair.sureness)
+
+
+def is_on_axis(column: str, axis: str) -> bool:
+    """Whether it could hold a longitude or an x (or else a latitude or a y), or a part of one."""
+    words = name_words(column)
+    is_other = any(re.fullmatch(_NO_POSITION, w) and not re.fullmatch(f"{MINUTES}|{SECONDS}", w) for w in words)
+    letter = "x" if axis == LONGITUDE else "y"
+    return not is_other and bool(re.search(f"{axis}|\\b{letter}(\\b|{DEGREES}|min|se[cgk])", " ".join(words)))
 
 
 def _is_no_position(column: str, axis: str) -> bool:

@@ -33,6 +33,10 @@ _OTHER_DEPTHS = (
     "water|groundwater|gw|table|rock|bedrock|to|total|max(imum)?|well|profile|root(s|ing)?|snow|peat|plough|plow"
     "|till(age)?|thaw|basement|error|sd|units?|uom"
 )
+_GLUED = re.compile(
+    r"(?i)(top|bot|bottom|btm|depth|dep|upper|lower|base|from|(?<!bot)to|rock)([cm]?m|ft|in|inch|inches)$"
+)
+_LAYER = "horizon[te]?|orizzonte|hzn|hor|layer|schicht|couche|capa|camada"
 _IN_CM = re.compile("[ul]hdicm|hzdep[tb]r?|(top|bot)dep|(up|low)dpth|.*cm")  # ISRIC's and the USDA's codes
 
 
@@ -73,7 +77,7 @@ _BOTTOM = _limit(
 _SPAN = Role(
     "depth",
     "--depth",
-    (f".*({_DEPTH}|interval|increment).*", f"(soil)?(layer|horizon|schicht|couche|capa|camada){_UNIT}"),
+    (f".*({_DEPTH}|interval|increment).*", f"(soil)?({_LAYER}|prof|profund){_UNIT}"),
     states_units=LENGTH.in_header,
     holds=_is_range,
 )
@@ -81,8 +85,8 @@ _LEVEL = Role(
     "depth",
     "--depth",
     (
-        f"(soil|sample|sampling|mid|mean)?{_DEPTH}(mid|class)?{_UNIT}|[ul]hdicm",
-        "(soil)?(horizon|layer)(name|no)?|hzname",
+        f"(soil|sample|sampling|mid|mean)?{_DEPTH}(mid|class)?{_UNIT}|[ul]hdicm|prof(und)?c?m",
+        f"(soil|master|genetic)?({_LAYER})(name|no|code|symbol|master|des(i?gn?|ignation))?|hzname|hzdusd|hzdtxt",
     ),
     word=_DEPTH,
     unless=_OTHER_DEPTHS,
@@ -113,7 +117,7 @@ def depth_columns(samples: Samples, given: str | None) -> list[str]:
     if given is not None:
         names = [given] if find_column(samples.table, given) else as_list(given)[:2]
         return [require_column(samples, name, "--depth") for name in names]
-    samples = _without_predictions(samples)
+    listed, samples = list_columns(samples.table), _without_predictions(samples)
     top = column_for(samples, _TOP)[1]
     pair = [column for column in (top, _bottom_of(samples, top or "")) if column]
     spans = [each.column for each in candidates(samples, _SPAN) if each.suitable]
@@ -123,7 +127,7 @@ def depth_columns(samples: Samples, given: str | None) -> list[str]:
         return [str(column_for(replace(samples, table=samples.table[spans]), _SPAN)[1])]
     raise InputError(
         f"--interval needs each horizon's depths, and none were recognised in {samples.name}. Name them with "
-        f"--depth TOP,BOTTOM, or --depth COL for text such as 0-20. Its columns are: {list_columns(samples.table)}."
+        f"--depth TOP,BOTTOM, or --depth COL for text such as 0-20. Its columns are: {listed}."
     )
 
 
@@ -148,7 +152,19 @@ def columns_of_depth(samples: Samples) -> list[str]:
     pairs = [pair for pair in pairs if _are_in_order(samples, pair)]
     levels = [[each.column] for each in candidates(samples, _SPAN) if each.suitable > 0.5]
     levels += [[each.column] for each in candidates(samples, _LEVEL) if each.suitable]
+    # Alone, "from" needs units to be a depth, and max_depth is that of the whole pit.
+    ends = [each.column for each in tops + bottoms if each.has_units or each.name > len(_TOP.names)]
+    some = looked_at(samples)
+    levels += [[end] for end in ends if "max" not in key(end) and np.isfinite(read_cells(some, end).values).any()]
     return next((found for found in pairs + levels if samples.target_name not in found), [])
+
+
+def holds_layers(samples: Samples, column: str) -> bool:
+    """Whether its cells are ranges that follow one another from the surface down, whatever it is called."""
+    texts = [_plain(text) for text in pd.unique(labels(looked_at(samples), column)) if text]
+    ends = [_range(text)[:2] for text in texts if RANGE.fullmatch(text)]
+    firsts = {bottom for top, bottom in ends if top == 0 < bottom}
+    return len(ends) > len(texts) / 2 and any({top, top - 1} & firsts and 0 < top < bottom for top, bottom in ends)
 
 
 def _are_in_order(samples: Samples, pair: list[str]) -> bool:
@@ -158,9 +174,12 @@ def _are_in_order(samples: Samples, pair: list[str]) -> bool:
 
 
 def _without_predictions(samples: Samples) -> Samples:
-    """Beside a ``prediction``, ``lower`` and ``upper`` are its interval."""
-    own = ["lower", "upper"] if "prediction" in samples.table else []
-    return replace(samples, table=samples.table.drop(columns=own, errors="ignore"))
+    """Around a ``prediction``, ``lower`` and ``upper`` are its interval."""
+    if not set(own := ["lower", "prediction", "upper"]) <= set(samples.table.columns):
+        return samples
+    lower, middle, upper = (read_cells(looked_at(samples), column).values for column in own)
+    is_interval = ((lower <= middle) & (middle <= upper)).sum() > np.isfinite(lower + middle + upper).sum() / 2
+    return replace(samples, table=samples.table.drop(columns=own[::2])) if is_interval else samples
 
 
 def read_depths(samples: Samples, columns: list[str], given_units: str | None, measured: Flags) -> Depths:
@@ -177,8 +196,12 @@ def read_depths(samples: Samples, columns: list[str], given_units: str | None, m
     top, bottom = (np.round(end.values * factor, _DECIMALS) for end, factor in zip(ends, factors, strict=True))
     units = " and ".join(dict.fromkeys(name for names in stated for name in names))
     told = f"{' to '.join(columns)}, in {units or 'cm (no units stated; else use --depth-units)'}"
+    if len(columns) == len(stated) == 2 and stated[0] != stated[1]:
+        told = ", to ".join(f"{name}, in {' and '.join(own)}" for name, own in zip(columns, stated, strict=True))
     if not ((top > 0) | (bottom > 0)).any() and (bottom < top).any():
         top, bottom, told = -top, -bottom, f"{told}, negative downwards"
+    stacked = _litter_on_soil(samples, top, bottom)
+    top, bottom = np.where(stacked, -top, top), np.where(stacked, 0 - bottom, bottom)
     inverted = bottom < top
     if (inverted & measured).sum() > max(measured.sum() / 2, 1):
         remedy = "If the columns are the other way round, name them with --depth TOP,BOTTOM"
@@ -190,6 +213,21 @@ def read_depths(samples: Samples, columns: list[str], given_units: str | None, m
     faults[unreadable] = "the horizon's depths cannot be read"
     top, bottom = pd.Series(top, samples.rows), pd.Series(bottom, samples.rows)
     return Depths(top, bottom, 2.54 if "inches" in units else 1.0, faults.dropna(), units or "cm", told)
+
+
+def _litter_on_soil(samples: Samples, top: Floats, bottom: Floats) -> Flags:
+    """Heights such as 6-2 and 2-0, which count down to the surface of a deeper soil at the same place."""
+    litter = np.zeros(len(top), bool)
+    if not (bottom < top).any():
+        return litter
+    place = pd.factorize(samples.lon + 1j * samples.lat)[0]
+    soil = pd.Series(np.where(top < bottom, bottom, 0)).groupby(place).transform("max").to_numpy()
+    above = (bottom < top) & (top < soil)
+    found = above & (bottom == 0)
+    while found.any():
+        litter |= found
+        found = above & ~litter & pd.Index(place + 1j * bottom).isin((place + 1j * top)[found])
+    return litter
 
 
 @dataclass(frozen=True)
@@ -240,10 +278,16 @@ def _refuse_many(samples: Samples, column: str, unreadable: Flags, measured: Fla
         refuse_cells(samples, column, unreadable & measured, complaint)
 
 
+def _unglued(column: str) -> str:
+    """With the units of topin or DEPTHFT as a word of their own."""
+    return _GLUED.sub(r"\1 \2", column)
+
+
 def _in_centimetres(samples: Samples, end: _End, given: str | None) -> tuple[Floats, list[str]]:
     """Each row's factor, and the units that were stated."""
     bare = replace(samples, table=samples.table.assign(**{end.column: np.nan}))
-    whole = stated_unit(looked_at(bare), end.column, LENGTH, given)
+    name = _unglued(end.column)
+    whole = stated_unit(replace(looked_at(bare), table=bare.table.assign(**{name: np.nan})), name, LENGTH, given)
     written = {} if end.written is None else {text: LENGTH.named(text) for text in end.written.unique() if text}
     for text, unit in written.items():
         if unit is None or whole not in (None, unit):
@@ -257,7 +301,7 @@ def _in_centimetres(samples: Samples, end: _End, given: str | None) -> tuple[Flo
         if len(factors) == 1:
             factors[""] = factors[next(iter(written))]
         return end.written.map(factors).to_numpy(float), [unit.name for unit in written.values() if unit]
-    if whole and LENGTH.in_header(end.column):
+    if whole and LENGTH.in_header(name):
         return np.full(len(samples), 100 * whole.factor), [whole.name]
     if states_units(looked_at(bare), end.column, LENGTH, given):
         units = row_units(bare, end.column, LENGTH, given, "cm")
@@ -265,15 +309,19 @@ def _in_centimetres(samples: Samples, end: _End, given: str | None) -> tuple[Flo
     return np.ones(len(samples)), ["cm"] if _IN_CM.fullmatch(key(end.column)) else []
 
 
-def bedrock_depths(samples: Samples, units: str) -> tuple[str, pd.Series] | None:
-    """A column of them, and its values in cm. If it states no units it has the horizons'."""
+def bedrock_depths(samples: Samples, units: str) -> tuple[str, Floats] | None:
+    """How a column of them was read, and its values in cm. If it states no units it has the horizons'."""
     if not (found := candidates(samples, _BEDROCK)):
         return None
     column = found[0].column
-    unit = LENGTH.in_header(column) or LENGTH.named(samples.units_row.get(column, "")) or LENGTH.named(units)
+    stated = LENGTH.in_header(_unglued(column)) or LENGTH.named(samples.units_row.get(column, ""))
     depths = read_cells(samples, column)
-    values = np.where(depths.kinds == cells.NUMBER, depths.values, np.nan) * (100 * unit.factor if unit else np.nan)
-    return column, pd.Series(values.round(_DECIMALS), samples.rows)
+    unit = stated or LENGTH.named(depths.unit or ("cm" if _IN_CM.fullmatch(key(column)) else units))
+    values = np.where((depths.kinds == cells.NUMBER) & (depths.values >= 0), depths.values, np.nan)
+    values = (values * (100 * unit.factor if unit else np.nan)).round(_DECIMALS)
+    if unit is None or not (stated or (values > 10).any()):  # So shallow everywhere, they may be in m or ft.
+        return f"{column}, not used until its name states its units", values * np.nan
+    return f"{column}, in {unit.name}", values
 
 
 def with_own_depths(samples: Samples, options: TableOptions, *, assume_metres: bool) -> Samples:
@@ -282,7 +330,8 @@ def with_own_depths(samples: Samples, options: TableOptions, *, assume_metres: b
     some = looked_at(samples)
     if len(columns) == 1 and not (_is_range(some, columns[0]) & np.isnan(read_cells(some, columns[0]).values)).any():
         is_code = _IN_CM.fullmatch(key(columns[0])) and not states_units(samples, columns[0], LENGTH, None)
-        units = options.depth_units or ("cm" if is_code else None)
+        glued = _GLUED.search(columns[0])
+        units = options.depth_units or ("cm" if is_code else glued[2] if glued else None)
         return with_depth(samples, columns[0], units, assume_metres=assume_metres)
     depths = read_depths(samples, columns, options.depth_units, np.ones(len(samples), bool))
     middle = ((depths.top + depths.bottom) / 200).mask(depths.top.index.isin(depths.faults.index)).to_numpy()

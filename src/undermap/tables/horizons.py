@@ -10,10 +10,10 @@ from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import as_text
-from undermap.tables.depths import RANGE, Depths, bedrock_depths, depth_columns, read_depths
+from undermap.tables.depths import RANGE, bedrock_depths, depth_columns, read_depths
 from undermap.tables.measurements import values_of
 from undermap.tables.roles import Role, candidates
-from undermap.tables.samples import Samples
+from undermap.tables.samples import DEPTH_RANGE, Samples
 from undermap.tables.units import STOCK_UNITS
 
 ALL_STONES = "the horizon is all stones"  # the reason for which a preset drops one that holds none of a stock
@@ -67,22 +67,37 @@ def over_interval(every: Samples, measured: Samples, site_column: str | None, op
     is_stock = measured.units == STOCK_UNITS
     layers = rows[has_value].assign(value=values_of(measured), error=0.0 if measured.error is None else measured.error)
     layers = layers[layers["bottom"] > layers["top"]]
+    samples = measured.read_as(horizons=depths.told)
+    floor = pd.Series(np.nan, rows.index)
+    if is_stock and (stated := bedrock_depths(every, depths.units)):
+        samples = samples.read_as(bedrock=stated[0])
+        floor = pd.Series(stated[1], rows.index).groupby(rows["profile"]).transform("min")
+        floor = floor.mask((floor == 0) & rows["profile"].isin(layers["profile"]))  # There, 0 stands for none.
+    under = floor[layers.index]
+    buried = layers.loc[(layers["top"] >= under) & (layers["value"] > 0) & (under < high), "profile"]
+    layers = layers.assign(bottom=np.fmin(layers["bottom"], under))[~(layers["top"] >= under)]
     if is_stock and not options.stock:  # One that was worked out from contents is already that of one centimetre.
         layers[["value", "error"]] = layers[["value", "error"]].div(layers["bottom"] - layers["top"], axis=0)
     reasons = pd.Series(measured.dropped, dtype=object).reindex(every.rows[~has_value])
-    samples = measured.read_as(horizons=depths.told)
     if is_stock:
-        rock = _rock(every, rows, layers, reasons, depths)
-        layers, reasons = pd.concat([layers, rock]), reasons.drop(rock["row"], errors="ignore")
+        rock = _rock(every, rows, layers, reasons, floor)
+        reasons, rock = reasons.drop(rock["row"], errors="ignore"), rock[rock["bottom"] > rock["top"]]
+        layers = pd.concat([layers, rock])
         if count := rock.loc[(rock["top"] < high) & (rock["bottom"] > low), "profile"].nunique():
             samples = samples.noting(f"{count:,} profile(s) reach rock within the interval, and it holds no stock.")
     totals = _totals(layers, low, high, depths.step)
+    totals.loc[totals.index.isin(buried), "fault"] = "the profile has a measured horizon below its bedrock"
     usable = totals[totals["fault"] == ""].set_index("row").sort_index()
 
     dropped = every.dropped | _listed(rows, totals["fault"], reasons, depths.faults, measured, low, high)
     divisor = 1.0 if is_stock else high - low
     how = "summed" if is_stock else "averaged by thickness"
     profiles = rows["profile"].nunique()
+    samples = samples.read_as(
+        **{DEPTH_RANGE: f"{rows['top'].min():g} to {rows['bottom'].max():g} cm"},
+        profiles=f"{profiles:,}, of {len(rows):,} horizon(s) in all",
+        interval=f"as {'a stock' if is_stock else 'the mean'} over {low:g}-{high:g} cm",
+    )
     kept = every.without(~np.isin(every.rows, usable.index), "")
     return replace(
         samples,
@@ -135,18 +150,21 @@ def _profiles(samples: Samples, site_column: str | None) -> pd.Series:
     return keys.groupby(list(keys.columns), sort=False).ngroup()
 
 
-def _rock(every: Samples, rows: pd.DataFrame, layers: pd.DataFrame, reasons: pd.Series, depths: Depths) -> pd.DataFrame:
+def _rock(
+    every: Samples, rows: pd.DataFrame, layers: pd.DataFrame, reasons: pd.Series, floor: pd.Series
+) -> pd.DataFrame:
     """Layers that hold nothing: rock without a measurement, and all that lies beneath a profile that ends in rock."""
     value = layers["value"].reindex(rows.index)
     is_rock = (_says(every, _DESIGNATION, _ROCK) | _says(every, _REMARK, _BEDROCK)) & ~(value > 0)
     empty = (is_rock | rows.index.isin(reasons.index[reasons == ALL_STONES])) & value.isna()
     start = rows[["top", "bottom"]].max(axis=1)
     deepest = start.groupby(rows["profile"]).transform("max")
-    beneath = start.where(is_rock & (start == deepest))
-    if stated := bedrock_depths(every, depths.units):
-        beneath = beneath.fillna(stated[1].where((stated[1] >= deepest) & (start == deepest)))
+    beneath = np.fmin(start.where(is_rock), floor).where(start == deepest)
     bedrock = rows.assign(top=beneath, bottom=np.inf).dropna().drop_duplicates("profile")
-    return pd.concat([rows[empty & (rows["bottom"] > rows["top"])], bedrock]).assign(value=0.0, error=0.0)
+    empty = rows[(empty & (rows["bottom"] > rows["top"])) | (rows["top"] >= floor)]
+    return pd.concat([empty.assign(bottom=np.fmin(empty["bottom"], floor[empty.index])), bedrock]).assign(
+        value=0.0, error=0.0
+    )
 
 
 def _says(samples: Samples, role: Role, pattern: re.Pattern[str]) -> Flags:

@@ -9,7 +9,7 @@ import pandas as pd
 from undermap.core.arrays import Array, Flags, Ints
 from undermap.core.errors import InputError
 from undermap.tables.columns import key, labels, list_columns, require_column
-from undermap.tables.roles import Role, candidates, looked_at
+from undermap.tables.roles import Role, candidates, distinct_texts, looked_at
 from undermap.tables.samples import Samples
 from undermap.tables.sheets import check_size
 
@@ -146,7 +146,30 @@ def _plausible_pairs(sites: Samples, horizons: Samples) -> dict[tuple[str, str],
             # Two columns of numbers match by chance, so their names must vouch for them.
             is_site = key(left) == "id" and re.fullmatch(_SITE, key(right))
             if is_text or is_site or common.get(left) == right:
-                pairs.setdefault((left, right), 1)
+                pairs.setdefault((left, right), int(is_text))
+    is_vouched = any(rank > 1 for rank in pairs.values())
+    return pairs if is_vouched else pairs | _by_values(sites, horizons)
+
+
+def _by_values(sites: Samples, horizons: Samples) -> dict[tuple[str, str], int]:
+    """Columns of any name that tell the sites apart, and whose values the horizons repeat."""
+    ours, theirs = (
+        [name for name, dtype in each.table.dtypes.items() if dtype.kind in "iuO" and dtype.name != "geometry"]
+        for each in (sites, horizons)
+    )
+    wanted = {right: set(distinct_texts(looked_at(horizons), right)[1]) - {""} for right in theirs}
+    pairs = {}
+    for left in ours:
+        keys = set(distinct_texts(sites, left)[1]) - {""}
+        if len(keys) <= max(len(sites) / 2, 1):
+            continue
+        is_text = not all(map(str.isdecimal, keys))
+        # Any two counters match, as do a few small numbers.
+        is_telling = is_text or (len(keys) > 4 and max(map(int, keys)) > 3 * len(keys))
+        for right, values in wanted.items():
+            is_namesake = key(left) == key(right) and not _ROW_NUMBERS.fullmatch(key(left))
+            if (is_telling or is_namesake) and len(keys & values) > max(0.8 * len(values), min(len(keys) / 2, 100)):
+                pairs[str(left), str(right)] = int(is_text)
     return pairs
 
 

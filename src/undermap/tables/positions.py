@@ -14,7 +14,7 @@ from undermap.core.errors import InputError
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84, parse_crs, same_crs, wrap_longitude
 from undermap.options import TableOptions
 from undermap.tables import cells
-from undermap.tables.angles import Angles, read_angles
+from undermap.tables.angles import Angles, finer_columns, read_angles
 from undermap.tables.axes import Pair, coordinate_columns, coordinate_pairs
 from undermap.tables.cells import as_text, missing_codes
 from undermap.tables.columns import key, list_columns, read_cells, refuse_cells, refuse_unreadable, require_column
@@ -33,6 +33,7 @@ from undermap.tables.systems import (
 )
 
 _SAME_PLACE = 150.0  # metres between two datums, or between a planned place and the one reached
+_CHOOSE = "--x and --y would choose them."
 _FEW = 0.05  # of the rows may be slips. More are a notation that was not understood.
 
 
@@ -49,19 +50,24 @@ def locate(samples: Samples, options: TableOptions, *, several: bool = False) ->
     if (shapes := _own_geometry(samples.table)) is not None:
         return _from_geometry(samples, str(geometry_name(samples.table)), shapes, crs, several)
     pairs = _possible_pairs(samples, crs, several)
-    if not any(pair.sureness > DOUBTFUL for pair in pairs) and (column := column_of_shapes(samples)):
-        return _from_geometry(samples, column, _text_geometry(samples, column), crs, several)
+    if not any(pair.sureness > DOUBTFUL for pair in pairs):
+        if column := column_of_shapes(samples):
+            return _from_geometry(samples, column, _text_geometry(samples, column), crs, several)
+        rest = samples.table.drop(columns=[name for pair in pairs for name in pair[:2]])
+        if column := column_of_both(replace(samples, table=rest)):
+            pairs.append(Pair(column, column, True, DOUBTFUL))
     if not pairs:
-        if (column := column_of_both(samples)) is None:
-            raise InputError(
-                f"No coordinates were recognised in {samples.name}. Name their columns with --x and --y. "
-                f"Its columns are: {list_columns(samples.table)}."
-            )
-        pairs = [Pair(column, column, True, DOUBTFUL)]
+        raise InputError(
+            f"No coordinates were recognised in {samples.name}. Name their columns with --x and --y. "
+            f"Its columns are: {list_columns(samples.table)}."
+        )
     for name in pairs[0][:2]:
         require_column(samples, name)  # which refuses one of two that have the same name
     samples, pair = _chosen(samples, pairs, crs, several) if len(pairs) > 1 else (samples, pairs[0])
-    return _from_columns(samples, pair, crs, several)
+    placed = _from_columns(samples, pair, crs, several)
+    unused = [other for other in _named_pairs(samples, every=True) if other.sureness and other not in pairs]
+    told = placed.understood["position"]
+    return placed.noting(*(f"{other} were not used. {_CHOOSE}" for other in unused if f"+ {other.x}" not in told))
 
 
 def every_position(samples: Samples) -> pd.DataFrame:
@@ -76,8 +82,7 @@ def _given_pair(samples: Samples, options: TableOptions) -> Pair:
         axis: require_column(samples, name, f"--{axis}") for axis, name in (("x", options.x), ("y", options.y)) if name
     }
     x, y = given.get("x"), given.get("y")
-    pairs = coordinate_pairs(samples.table.columns)
-    for pair in pairs:
+    for pair in _named_pairs(samples):
         if x in (None, pair.x) and y in (None, pair.y):
             return pair
     if len(named := set(given.values())) == 1 and (column := column_of_both(samples, *named)):
@@ -91,9 +96,13 @@ def _given_pair(samples: Samples, options: TableOptions) -> Pair:
     return Pair(x, y, False, DOUBTFUL)
 
 
+def _named_pairs(samples: Samples, *, every: bool = False) -> list[Pair]:
+    return coordinate_pairs(samples.table.columns.drop(list(finer_columns(samples))), every=every)
+
+
 def _possible_pairs(samples: Samples, crs: str | None, several: bool) -> list[Pair]:
-    """The likeliest first. Beside degrees, X and Y in no known system may be metres within a plot."""
-    pairs, some = coordinate_pairs(samples.table.columns), looked_at(samples)
+    """The likeliest first. Beside sure degrees, or if whole, X and Y in no known system may be metres within a plot."""
+    pairs, some = _named_pairs(samples), looked_at(samples)
     pairs = [
         pair
         for pair in pairs
@@ -103,7 +112,13 @@ def _possible_pairs(samples: Samples, crs: str | None, several: bool) -> list[Pa
         stated = {pair: stated_system(some, pair.x) for pair in pairs}
         pairs.sort(key=lambda pair: (not same_crs(stated[pair] or WGS84, str(crs)), bool(stated[pair])))
         return sorted(pairs, key=lambda pair: pair.in_degrees != several)
-    return [pair for pair in pairs if pair.in_degrees or stated_system(some, pair.x)] or pairs
+    is_sure = any(pair.in_degrees and pair.sureness > DOUBTFUL for pair in pairs)
+
+    def is_rival(pair: Pair) -> bool:
+        sizes = np.abs(read_cells(some, pair.x).values)
+        return not is_sure and not ((sizes == np.rint(sizes)) & (sizes < 1e4)).sum() > np.isfinite(sizes).sum() / 2
+
+    return [pair for pair in pairs if pair.in_degrees or stated_system(some, pair.x) or is_rival(pair)] or pairs
 
 
 def _chosen(samples: Samples, pairs: list[Pair], crs: str | None, several: bool) -> tuple[Samples, Pair]:
@@ -117,26 +132,40 @@ def _chosen(samples: Samples, pairs: list[Pair], crs: str | None, several: bool)
         return samples, pairs[0]
     best, *others = [pair for pair, placed in tried.items() if len(placed) >= fullest / 2]
     if best != pairs[0]:
-        if pairs[0] not in tried and best.gives_way_to(pairs[0]):
+        in_a_plot = pairs[0].in_degrees > best.in_degrees and tried[best].coordinate_step > _SAME_PLACE
+        if pairs[0] not in tried and (best.gives_way_to(pairs[0]) or in_a_plot):
             return samples, pairs[0]  # Its fault is for the user to mend.
         samples = samples.noting(f"{pairs[0]} place too few rows, so {best} were read.")
         others += [pairs[0]] if pairs[0] in tried else []
     # undermap's own tables keep the user's columns, and add the position that was read from them.
     is_own = best[:2] == ("lon", "lat") and "status" in samples.table.columns
-    for other in [pair for pair in others if pair.in_degrees == best.in_degrees]:
+    for other in [pair for pair in pairs[1:] if pair != best and pair not in others]:
+        if best.sureness == DOUBTFUL and other not in tried and _is_finer(some, other, tried[best]):
+            raise InputError(
+                f"{samples.name}: {other} tell apart rows that {best} put at one place. {CRS_REMEDY}, or choose "
+                "with --x and --y."
+            )
+        samples = samples.noting(f"{other} were not used. {_CHOOSE}")
+    for other in others:
         first, second = tried[best], tried[other]
         _, here, there = np.intersect1d(first.rows, second.rows, return_indices=True)
         apart = np.median(np.linalg.norm(first.xyz[here] - second.xyz[there], axis=1)) if len(here) else 0
         if apart <= max(_SAME_PLACE, min(max(first.coordinate_step, second.coordinate_step), METRES_PER_DEGREE / 10)):
             best = other if first.coordinate_step > max(second.coordinate_step, _SAME_PLACE) else best
-        elif is_own or other.gives_way_to(best):
-            samples = samples.noting(f"{other} lie elsewhere, and were not used. --x and --y would choose them.")
+        elif is_own or other.gives_way_to(best) or (is_projected(crs) and best.in_degrees != other.in_degrees):
+            samples = samples.noting(f"{other} lie elsewhere, and were not used. {_CHOOSE}")
         else:
             raise InputError(
                 f"{samples.name} has two positions for each row, about {apart / 1000:,.1f} km apart: {best.x!r} and "
                 f"{best.y!r}, or {other.x!r} and {other.y!r}. Choose with --x and --y."
             )
     return samples, best
+
+
+def _is_finer(some: Samples, pair: Pair, placed: Samples) -> bool:
+    """Whether ``pair`` holds projected coordinates of many more places, as a pit's are beside its town's."""
+    x, y = (read_cells(some, name).values for name in pair[:2])
+    return len(np.unique((x + 1j * y)[(x > 1e4) & (y > 1e4)])) > 2 * len(np.unique(placed.lon + 1j * placed.lat))
 
 
 def _from_columns(samples: Samples, pair: Pair, crs: str | None, several: bool) -> Samples:

@@ -19,7 +19,7 @@ from undermap.tables.filtering import EXCLUDED_BY_WHERE, matching
 from undermap.tables.horizons import over_interval
 from undermap.tables.joining import joined
 from undermap.tables.measurements import within
-from undermap.tables.pooling import at_one_depth
+from undermap.tables.pooling import across_tables, at_one_depth
 from undermap.tables.positions import locate
 from undermap.tables.roles import Role, candidates
 from undermap.tables.samples import Samples
@@ -67,6 +67,8 @@ def read_samples(
     tables = _opened(list(source) if isinstance(source, list | tuple) else [source], options)
     measured, several = needs_target or target is not None, len(tables) > 1
     parts = [_read(table, target, options, preset, measured, several) for table in tables]
+    if several and measured and preset.has_horizons and options.interval is None and parts[0].depth is None:
+        parts = across_tables(parts, options)
     samples = parts[0] if len(parts) == 1 else combined(parts)
     if options.bounds is not None and samples.target is not None:
         samples = within(samples, *parse_bounds(options.bounds), remedy="--bounds")

@@ -13,6 +13,7 @@ from undermap.tables.account import Reading
 
 # The rest of what readers record are columns, by their roles.
 _OF_THE_FILE = ("sheet", "layer", "separator", "encoding")
+DEPTH_RANGE = "range of depths"
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,10 @@ class Samples:
 
     def reading(self) -> Reading:
         columns = {role: text for role, text in self.understood.items() if role not in _OF_THE_FILE}
+        if self.depth is not None and len(self):
+            columns[DEPTH_RANGE] = f"{self.depth.min():g} to {self.depth.max():g} m"
         if self.target_name is not None:
-            columns["target"] = str(self.target_name)
+            columns["target"] = ", ".join(filter(None, [str(self.target_name), columns.pop("interval", "")]))
         span = extent = None
         if len(self):
             span = None if self.target is None else [float(self.target.min()), float(self.target.max())]

@@ -35,6 +35,8 @@ _BAND_S = (3.5e6, 4.45e6)  # northings at which 33S may be the band from 32 to 4
 _DATUM = Role("datum", None, ("srs|(horizontal|geodetic)?datum",))
 _CODE = Role("system", None, ("epsg(code)?|crs|srs|srid",))
 _ZONE = Role("zone", None, ("(utm|mga)zon[ea]|zon[ea](utm|mga)", "zon[ea]"))
+_BAND = Role("band", None, ("(utm)?(hemi(sphere)?|zone(letter|band))|(utm|lat(itude)?)band",))
+_FALSE_NORTHING = 1e7
 
 
 def declared_crs(given: Any) -> str | None:
@@ -123,20 +125,37 @@ def _lies_within(samples: Samples, crs: str, margin: float) -> bool:
 
 
 def _in_row_zones(samples: Samples, crs: str) -> Samples:
-    """UTM's zones differ only by a turn of six degrees."""
-    placed = to_wgs84(samples, crs)
-    own = re.search(r"(?:UTM|MGA) zone (\d+)", parse_crs(crs).name)
+    """UTM's zones differ only by a turn of six degrees, and its hemispheres by a false northing."""
+    own = re.search(r"(?:UTM|MGA) zone (\d+)(N?)", parse_crs(crs).name)
     if own is None or not (found := candidates(samples, _ZONE)):
-        return placed
+        return to_wgs84(samples, crs)
     column, zone = found[0].column, int(own[1])
-    zones = pd.Series(texts(samples, column), dtype=object).str.extract(r"^(\d\d?) ?[A-Za-z]?$")[0].astype(float)
-    turns = (zones - zone).fillna(0).to_numpy()
-    # A bare "zone" may number the parts of a farm, and a zone may be noted beside eastings that all keep to one.
-    is_utm = key(column) not in ("zone", "zona") or (zone > 9 and zones.min() > 9 and np.abs(turns).max() <= 3)
-    if not (is_utm and turns.any() and np.median(np.abs(placed.lon[turns != 0] - (6 * zone - 183))) < 3):
-        return placed
-    note = f"{np.count_nonzero(turns):,} rows were read in the zone that {column} gives, and not in zone {zone}."
-    return replace(placed, lon=placed.lon + 6 * turns).noting(note)
+    index, distinct = distinct_texts(samples, column)
+    parts = distinct.str.upper().str.extract(r"^(?:UTM|ZONE|[ _])*(\d\d?)(?:\.0)? ?([A-Z]?)(?:ORTH|OUTH)?$")
+    zones, letters = parts[0].astype(float).to_numpy()[index], parts[1].fillna("").to_numpy("U1")[index]
+    for band in candidates(samples, _BAND)[:1]:
+        letters = np.where(letters == "", np.char.upper(texts(samples, band.column).astype("U1")), letters)
+    turns = np.nan_to_num(zones - zone)
+    # A bare "zone" may number the parts of a farm.
+    has_bands = np.isin(letters, list("FGHJKLMPQRTUV")).any()
+    if key(column) in ("zone", "zona") and (np.abs(turns).max() > 3 or not (has_bands or (zone + turns).min() > 9)):
+        return to_wgs84(samples, crs)
+    y = samples.lat
+    # Northings that run on across the equator need no shift. Where S may be a band, --crs decides.
+    if own[2]:
+        is_south = np.isin(letters, list("CDEFGHJKLM")) | (letters == "S") & ((y < _BAND_S[0]) | (y > _BAND_S[1]))
+        shift = -_FALSE_NORTHING * (is_south & (y > 1e6))
+    else:
+        shift = _FALSE_NORTHING * (np.isin(letters, list("NPQRTUVWX")) & (y < 9.4e6))
+    placed = to_wgs84(replace(samples, lat=y + shift), crs)
+    if (moved := (turns != 0) & np.isfinite(placed.lon)).any():
+        # A zone may be noted beside eastings that all keep to one. Then they reach it without a turn.
+        kept, turned = (np.abs(wrap_longitude(placed.lon[moved] - 6 * z + 183)) for z in (zones[moved], zone))
+        if np.median(kept) < np.median(turned):
+            placed, turns = placed.noting(f"The eastings keep to zone {zone}, whatever {column} says."), 0 * turns
+    if count := np.count_nonzero((turns != 0) | (shift != 0)):
+        placed = placed.noting(f"{count:,} rows were read in the zone that {column} gives, and not in that of --crs.")
+    return replace(placed, lon=placed.lon + 6 * turns)
 
 
 def _row_systems(samples: Samples) -> Array:
