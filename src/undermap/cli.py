@@ -72,6 +72,7 @@ def _callback(function: str, declared: type[Options]) -> Callable[..., None]:
             print(json.dumps(result.to_json(), indent=2, allow_nan=False))
         elif not given.get("quiet"):
             print(result.summary())
+        raise typer.Exit(getattr(result, "exit_status", 0))
 
     parameters = [_parameter(option) for option in (*declared.declared(), _JSON)]
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]

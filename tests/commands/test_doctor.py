@@ -29,13 +29,30 @@ def statuses():
 
 
 def test_offline_every_service_fails_with_advice(cli):
-    report = json.loads(cli("doctor", "--json").stdout)
+    report = json.loads(cli("doctor", "--json", status=1).stdout)
     checks = {check["service"]: check for check in report["checks"]}
     assert not report["ok"]
+    assert not report["embeddings_reachable"]
+    assert {"undermap", "Python", "system", "GDAL", "PROJ", "numpy", "obstore"} <= report["versions"].keys()
     assert checks.pop("Cache")["status"] == "ok"
     assert checks.pop("Earth Engine")["status"] == "not set up"
     assert {*ARCHIVE_CHECKS, "Copernicus DEM"} <= checks.keys()
     assert all(check["status"] == "failed" and check["advice"] for check in checks.values())
+
+
+def test_one_host_of_embeddings_is_enough_to_exit_with_0(cli, public_archive):
+    assert f"undermap {undermap.__version__}, Python 3." in cli("doctor").stdout
+
+
+def test_the_mosaic_alone_is_not_enough_and_a_crash_hides_nothing(public_archive, archive_only, monkeypatch):
+    public_archive.route = lambda request: (404, b"") if FILES in request.path else None
+    monkeypatch.setattr("undermap.commands.doctor.check_census", lambda: 1 / 0)
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:secret@127.0.0.1:9")
+    diagnosis = undermap.doctor()
+    assert {check.service: check.status for check in diagnosis.checks}["Archive mosaic"] == "ok"
+    assert diagnosis.exit_status == 1
+    assert all(words in diagnosis.summary() for words in ("No source of embeddings", "ZeroDivisionError", "GDAL 3."))
+    assert "secret" not in json.dumps(diagnosis.to_json())
 
 
 def test_the_cache_does_not_hide_a_host_that_has_gone(public_archive, archive_only, monkeypatch):

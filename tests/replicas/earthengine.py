@@ -2,11 +2,14 @@
 
 import io
 import json
+from pathlib import Path
 
+import ee
 import httplib2
 import numpy as np
 
 NAMES = [f"A{band:02d}" for band in range(64)]
+_CLIENT = Path(ee.__file__).parent / "tests"
 
 
 class EarthEngine:
@@ -28,9 +31,24 @@ class EarthEngine:
         assert found["ImageCollection.load"][0]["id"] == "GOOGLE/SATELLITE_EMBEDDING/V1/ANNUAL"
         if call == "compute":
             return _reply({"result": [int(np.datetime64(f"{year}-01-01", "ms").astype(int)) for year in self.years]})
-        year, zone = int(found["DateRange"][0]["start"][:4]), found["Filter.equals"][0]["rightValue"]
-        epsg = int(zone[:-1]) + {"N": 32600, "S": 32700}[zone[-1]]
+        assert "UTM_ZONE" not in json.dumps(request)
+        assert found["Projection.crs"]
+        year, crs = int(found["DateRange"][0]["start"][:4]), found["Filter.equals"][0]["rightValue"]
+        epsg = int(crs.removeprefix("EPSG:"))
         return (self._features if call == "computeFeatures" else self._window)(request, found, year, epsg)
+
+    def route(self, request):
+        """For a Server, which then signs the client in and describes the interface as well."""
+        if request.path == "/token":
+            return 200, json.dumps({"access_token": "token", "expires_in": 3600}).encode()
+        if request.path.endswith("$discovery/rest"):
+            return 200, (_CLIENT / "cloud_api_discovery_document.json").read_bytes()
+        if request.path.endswith("/algorithms"):
+            return 200, (_CLIENT / "algorithms.json").read_bytes()
+        if request.method == "POST":
+            reply, body = self.request(request.path, request.method, request.body)
+            return reply.status, body
+        return None
 
     def _features(self, request, found, year, epsg):
         """Masked points are dropped, and the rest come in reverse order and in pages."""
@@ -79,7 +97,9 @@ def _collect(node, shared, found):
         return _collect(shared[value], shared, found)
     if kind == "arrayValue":
         return [_collect(item, shared, found) for item in value["values"]]
-    if kind == "constantValue":
+    if kind == "functionDefinitionValue":
+        return _collect(shared[value["body"]], shared, found)
+    if kind in ("constantValue", "argumentReference"):
         return value
     members = {
         name: _collect(item, shared, found) for name, item in value.get("arguments", value.get("values", {})).items()

@@ -85,7 +85,7 @@ def test_the_check_compares_the_known_pixel(service):
 
 
 def test_a_missing_or_refused_sign_in_is_explained(tmp_path, monkeypatch, closed_port):
-    def refuse(url):
+    def refuse(url, **_):
         raise ee.EEException(f"no project at {url}")
 
     monkeypatch.setattr(ee, "Initialize", refuse)

@@ -1,10 +1,13 @@
 import pickle
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.replicas.server import FAULTS, Server
 from undermap.core.errors import InputError, ServiceError
+from undermap.sources.keeping import checked
 from undermap.sources.remote import NotFoundError, Remote
 
 CONTENT = random.Random(0).randbytes(5000)
@@ -56,8 +59,20 @@ def test_a_token_is_sent_but_never_shown(server, status):
 
 
 def test_a_cached_read_is_made_once(server):
-    assert [Remote(server.url).read_cached("a b/file", 5, 9) for _ in range(2)] == [CONTENT[5:9]] * 2
+    assert [checked("file", lambda _: Remote(server.url).read_cached("a b/file", 5, 9)) for _ in range(2)] == [
+        CONTENT[5:9]
+    ] * 2
     assert server.requests == 1
+
+
+def test_a_slow_transfer_that_breaks_is_tried_again_however_long_it_took(server, monkeypatch):
+    """Each attempt outlasts the timeout, and seems to the retry loop to take hours."""
+    monkeypatch.setenv("UNDERMAP_TIMEOUT", "0.5")
+    monkeypatch.setattr("tenacity.time", SimpleNamespace(monotonic=lambda: 1e4 * time.monotonic()))
+    server.pace, server.faults, server.fault_rate = 0.2, ("cut",), 1
+    server.route = lambda request: setattr(server, "fault_rate", 0)
+    assert Remote(server.url).read("a b/file") == CONTENT
+    assert server.requests == 2
 
 
 def test_a_malformed_url_is_the_users_to_mend():

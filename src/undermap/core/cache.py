@@ -69,6 +69,10 @@ class DiskCache:
             if self._room < 0:
                 self._room = min(self.limit - self._trim(), _SLACK * self.limit)
 
+    def drop(self, key: str) -> None:
+        with suppress(OSError):
+            self._path(key).unlink()
+
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
 

@@ -1,18 +1,21 @@
 """A Cloud-Optimized GeoTIFF on a server: its header, and one band of it block by block."""
 
 import io
-import struct
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
 from affine import Affine
 from tifffile import TiffFile
 
-from undermap.core.arrays import Array
-from undermap.core.errors import ServiceError, UndermapError
+from undermap.core.arrays import Array, Ints
+from undermap.core.errors import UndermapError
 from undermap.core.sharing import lock_for
 from undermap.geo.grid import Grid
+from undermap.sources.keeping import DamagedError, checked
 
 HEADER_BYTES = 1 << 16
 _PIXEL_IS_POINT = 2
@@ -25,9 +28,16 @@ class Cog:
 
     def __init__(self, name: str, read: Read) -> None:
         self._name, self._read = name, read
-        with open_header(name, self._read_in_turn) as file:
-            self._levels = [page for page in file.pages if not page.is_mask]
-            full, keys = self._levels[0], file.geotiff_metadata or {}
+        # Threads that want the same bytes take turns, so the later ones find them in the cache.
+        with lock_for(name):
+            self._levels, self.grids = checked(name, lambda afresh: self._header())
+
+    def _header(self) -> tuple[list[Any], list[Grid]]:
+        with open_header(self._name, self._read) as file:
+            levels = [page for page in file.pages if not page.is_mask]
+            for level in levels:
+                block_table(level)
+            full, keys = levels[0], file.geotiff_metadata or {}
             crs = f"EPSG:{int(keys.get('ProjectedCSTypeGeoKey') or keys['GeographicTypeGeoKey'])}"
             transform = transform_of(full.tags)
             if not full.is_tiled:
@@ -35,45 +45,66 @@ class Cog:
         if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT:
             transform @= Affine.translation(-0.5, -0.5)
         grid = Grid(crs, transform, full.imagelength, full.imagewidth)
-        self.grids = [grid.resized(level.imagelength, level.imagewidth) for level in self._levels]
+        return levels, [grid.resized(level.imagelength, level.imagewidth) for level in levels]
 
     def block_shape(self, level: int) -> tuple[int, int]:
         return self._levels[level].tilelength, self._levels[level].tilewidth
 
     def block(self, level: int, row: int, column: int) -> Array | None:
         """The pixels of one block, or None if the file leaves it out as empty."""
-        page = self._levels[level]
-        index = row * page.chunked[1] + column
-        start, length = page.dataoffsets[index], page.databytecounts[index]
-        if not length:
-            return None
-        stored = self._read_in_turn(start, start + length)
-        try:
-            return page.decode(stored, index)[0].reshape(self.block_shape(level))
-        except (ValueError, RuntimeError) as error:
-            raise ServiceError(f"{self._name} is damaged: {error}") from None
 
-    def _read_in_turn(self, start: int, end: int) -> bytes:
-        # Threads that want the same bytes take turns, so the later ones find them in the cache.
-        with lock_for(self._name, start):
-            return self._read(start, end)
+        def decode(afresh: bool) -> Array | None:
+            # A block that makes no sense may be the fault of the header that led to it.
+            levels = self._header()[0] if afresh else self._levels
+            page = levels[level]
+            index = row * page.chunked[1] + column
+            start, length = page.dataoffsets[index], page.databytecounts[index]
+            if not length:
+                return None
+            pixels = page.decode(self._read(start, start + length), index)[0].reshape(self.block_shape(level))
+            self._levels = levels
+            return pixels
+
+        with lock_for(self._name, level, row, column):
+            return checked(self._name, decode)
 
 
 @contextmanager
 def open_header(name: str, read: Read, page_bytes: int = HEADER_BYTES) -> Iterator[Any]:
-    """A TiffFile that fetches only what is looked at. Faults met inside the block become a ServiceError."""
+    """A TiffFile that fetches only what is looked at. Faults met inside the block become a DamagedError."""
     header = _PagedFile(read, page_bytes)
     try:
-        with TiffFile(header, size=2**62) as file:  # type: ignore[arg-type]
+        with _complaints.set(complaints := list[str]()), TiffFile(header, size=2**62) as file:  # type: ignore[arg-type]
             yield file
+        if complaints:
+            raise ValueError(complaints[0])
     except UndermapError:
         raise
-    except (ValueError, LookupError, struct.error) as error:
-        raise header.failure or ServiceError(f"{name} is damaged, or is no GeoTIFF: {error}") from None
+    except Exception as error:
+        raise header.failure or DamagedError(f"{name} is damaged, or is no GeoTIFF: {error}") from None
     finally:
         header.pages.clear()
     if header.failure:
         raise header.failure
+
+
+def _note_complaint(record: logging.LogRecord) -> bool:
+    """tifffile only logs a broken tag or directory, and goes on without it."""
+    if (complaints := _complaints.get(None)) is not None and record.levelno >= logging.ERROR:
+        complaints.append(record.getMessage())
+    return complaints is None
+
+
+_complaints: ContextVar[list[str]] = ContextVar("complaints")
+logging.getLogger("tifffile").addFilter(_note_complaint)
+
+
+def block_table(page: Any) -> Ints:
+    """The offset and length of each block. One of length 0 is taken for empty, so a blank must not pass for that."""
+    table = np.array([page.dataoffsets, page.databytecounts], np.int64).T
+    if not page.imagewidth or ((table[:, 0] == 0) != (table[:, 1] == 0)).any():
+        raise ValueError("its table of blocks is incomplete")
+    return table
 
 
 def transform_of(tags: Any) -> Affine:

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from affine import Affine
 from numpy.lib.recfunctions import structured_to_unstructured
+lazy import httplib2
+lazy import requests
 lazy from google.auth.exceptions import GoogleAuthError
 
 from undermap.core.arrays import Floats, Ints, State
@@ -21,8 +24,17 @@ from undermap.core.cache import disk_cache
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError, ServiceError, import_extra
 from undermap.core.running import in_parallel
-from undermap.geo.grid import Grid, Window
-from undermap.sources.services import KNOWN_PLACE, Service, kept, match_known_pixel, service_url
+from undermap.geo.grid import Bounds, Grid, Window, bounds_around
+from undermap.sources.keeping import checked, kept
+from undermap.sources.network import (
+    certificate_file,
+    obstacle,
+    proxy_for,
+    raise_if_blocked,
+    require_valid_proxy,
+    through_proxy,
+)
+from undermap.sources.services import KNOWN_PLACE, Service, match_known_pixel, service_url
 from undermap.sources.utm import (
     FILE_METRES,
     Boxes,
@@ -33,6 +45,7 @@ from undermap.sources.utm import (
     equator_of,
     level_metres,
 )
+lazy from undermap.sources.sessions import adapted
 
 COLLECTION = "GOOGLE/SATELLITE_EMBEDDING/V1/ANNUAL"
 
@@ -40,7 +53,7 @@ COLLECTION = "GOOGLE/SATELLITE_EMBEDDING/V1/ANNUAL"
 _BATCH_PIXELS, _BLOCK_SIDE, _AT_ONCE = 1000, 256, 8
 _MASKED = -2.0
 _JSON_BYTES_A_PIXEL = 1500
-_DEADLINE_MILLISECONDS = 300_000
+_SILENT_SECONDS = 300
 _requests, _signing_in = threading.BoundedSemaphore(_AT_ONCE), threading.Lock()
 
 
@@ -70,7 +83,8 @@ class _Request:
         return _JSON_BYTES_A_PIXEL * self._cells.shape[1]
 
     def shares(self) -> list[Share]:
-        values, shares = np.frombuffer(kept(self._key, self._ask), np.float32).reshape(-1, EMBEDDING.width), []
+        count = self._window.height * self._window.width if self._window else self._cells.shape[1]
+        values, shares = kept(self._key, self._ask, partial(_vectors, count=count)), []
         for boxes, window, (rows, columns) in self._parts:
             if self._window:
                 pixels = values.reshape(window.height, window.width, EMBEDDING.width)
@@ -92,7 +106,7 @@ class EarthEngineSource(UtmEmbeddings):
         self._years: list[int] = []
 
     def years(self) -> list[int]:
-        self._years = self._years or json.loads(kept(_key("years"), partial(_asked, _ask_years)))
+        self._years = self._years or kept(_key("years"), partial(_asked, _ask_years), _years_in)
         return self._years
 
     def describe(self) -> State:
@@ -113,9 +127,9 @@ class EarthEngineSource(UtmEmbeddings):
         return sampled * sum(tile.size for tile in tiles) // max(sum(tile.size for tile in sample), 1)
 
     def _read(self, zones: list[Boxes], *, mapping: bool) -> Iterator[Share]:
-        requests = list(self._plan(zones))
-        label = None if mapping or not requests else "Asking Earth Engine"
-        return chain.from_iterable(in_parallel(_Request.shares, requests, label, threads=_AT_ONCE))
+        plan = list(self._plan(zones))
+        label = None if mapping or not plan else "Asking Earth Engine"
+        return chain.from_iterable(in_parallel(_Request.shares, plan, label, threads=_AT_ONCE))
 
     def _plan(self, zones: list[Boxes]) -> Iterator[_Request]:
         for boxes in zones:
@@ -158,10 +172,17 @@ def _part_of(grid: Grid, block: Window, boxes: Boxes) -> _Part:
     return _Part(boxes, window, np.array(np.divmod(np.unique(row * grid.width + column), grid.width)))
 
 
-def _layer(ee: Any, year: int, grid: Grid) -> Any:
-    epsg = int(grid.crs.removeprefix("EPSG:"))
-    zone = ee.Filter.eq("UTM_ZONE", f"{epsg % 100}{'S' if equator_of(epsg) else 'N'}")
-    images = ee.ImageCollection(COLLECTION).filterDate(f"{year}-01-01", f"{year + 1}-01-01").filter(zone)
+def _layer(ee: Any, year: int, crs: str, bounds: Bounds) -> Any:
+    """A zone's images are told by their reference system, as the spelling of their UTM_ZONE is not documented."""
+    # An image's outline may stop at its zone's edge, short of its pixels.
+    near = ee.Geometry.Rectangle((np.array(bounds) + FILE_METRES * np.array([-1, -1, 1, 1])).tolist(), crs, False)
+    images = (
+        ee.ImageCollection(COLLECTION)
+        .filterDate(f"{year}-01-01", f"{year + 1}-01-01")
+        .filterBounds(near)
+        .map(lambda image: image.set("stored_in", image.select(0).projection().crs()))
+        .filter(ee.Filter.eq("stored_in", crs))
+    )
     # A mosaic of no images has no bands, which is an error to sample.
     blank = ee.Image.constant([0] * EMBEDDING.width).rename(list(EMBEDDING.bands)).selfMask()
     return ee.Image(ee.Algorithms.If(images.size(), images.mosaic(), blank))
@@ -169,13 +190,29 @@ def _layer(ee: Any, year: int, grid: Grid) -> Any:
 
 def _ask_years(ee: Any) -> bytes:
     starts = ee.ImageCollection(COLLECTION).aggregate_array("system:time_start").distinct().getInfo()
-    return json.dumps(sorted({datetime.fromtimestamp(start / 1000, UTC).year for start in starts})).encode()
+    years = json.dumps(sorted({datetime.fromtimestamp(start / 1000, UTC).year for start in starts})).encode()
+    _years_in(years)
+    return years
+
+
+def _years_in(data: bytes) -> list[int]:
+    if not (years := [int(year) for year in json.loads(data)]):
+        raise ValueError("it lists no years")
+    return years
+
+
+def _vectors(data: bytes, count: int) -> Floats:
+    values = np.frombuffer(data, np.float32).reshape(count, EMBEDDING.width)
+    if (np.abs(values) > 1.01).any():
+        raise ValueError("its values are not from -1 to 1")
+    return values
 
 
 def _ask_cells(ee: Any, year: int, grid: Grid, cells: Ints) -> bytes:
-    centres = np.transpose(grid.to_map(*(cells + 0.5))).tolist()
+    x, y = grid.to_map(*(cells + 0.5))
+    centres = np.transpose([x, y]).tolist()
     points = [ee.Feature(ee.Geometry.Point(centre, grid.crs), {"row": row}) for row, centre in enumerate(centres)]
-    sampled = _layer(ee, year, grid).sampleRegions(
+    sampled = _layer(ee, year, grid.crs, bounds_around(x, y, 0, 0)).sampleRegions(
         ee.FeatureCollection(points), ["row"], projection=ee.Projection(grid.crs, list(grid.transform)[:6])
     )
     reply = ee.data.computeFeatures({"expression": sampled, "fileFormat": "PANDAS_DATAFRAME"})
@@ -183,13 +220,13 @@ def _ask_cells(ee: Any, year: int, grid: Grid, cells: Ints) -> bytes:
     values = np.full((len(points), EMBEDDING.width), np.nan, np.float32)
     if len(reply):
         values[reply["row"].to_numpy(int)] = reply[list(EMBEDDING.bands)].to_numpy()
-    return values.tobytes()
+    return _vectors(values.tobytes(), len(points)).tobytes()
 
 
 def _ask_window(ee: Any, year: int, window: Grid) -> bytes:
     t = window.transform
     request = {
-        "expression": _layer(ee, year, window).unmask(_MASKED, False).toFloat(),
+        "expression": _layer(ee, year, window.crs, window.bounds).unmask(_MASKED, False).toFloat(),
         "fileFormat": "NUMPY_NDARRAY",
         "grid": {
             "crsCode": window.crs,
@@ -198,7 +235,7 @@ def _ask_window(ee: Any, year: int, window: Grid) -> bytes:
         },
     }
     values = structured_to_unstructured(ee.data.computePixels(request)[list(EMBEDDING.bands)], np.float32)
-    return np.where(values == _MASKED, np.float32("nan"), values).tobytes()
+    return _vectors(np.where(values == _MASKED, np.float32("nan"), values).tobytes(), window.size).tobytes()
 
 
 def _key(subject: str) -> str:
@@ -208,14 +245,53 @@ def _key(subject: str) -> str:
 def _asked(ask: Callable[..., bytes], *arguments: Any) -> bytes:
     """The client retries 429, 5xx and broken connections itself."""
     ee = import_extra("ee", "earthengine")
+    url = service_url("UNDERMAP_EARTHENGINE")
+
+    def attempt(afresh: bool) -> bytes:
+        try:
+            _sign_in(ee)
+            with _requests:
+                return ask(ee, *arguments)
+        except (ee.EEException, GoogleAuthError, OSError) as error:
+            raise_if_blocked("from Earth Engine", error, url)
+            raise ServiceError(
+                f"Earth Engine failed: {error}{through_proxy(url)}. Without --embeddings, the archive is used instead."
+            ) from None
+
+    return checked("Earth Engine's reply", attempt)
+
+
+class _Transport:
+    """In place of the client's own, which ignores SSL_CERT_FILE and would retry a refused certificate for a minute."""
+
+    def __init__(self) -> None:
+        self._session = adapted(requests.Session(), total=0)
+
+    def request(self, uri: str, method: str = "GET", body: Any = None, headers: Any = None, **_: Any) -> Any:
+        try:
+            reply = self._session.request(method, uri, data=body, headers=headers, timeout=_SILENT_SECONDS)
+        except requests.RequestException as error:
+            if (found := obstacle(uri, error)) and not found.may_pass:
+                raise_if_blocked("from Earth Engine", error, uri)
+            raise ConnectionError(error) from None
+        return httplib2.Response({**reply.headers, "status": reply.status_code}), reply.content
+
+
+@contextmanager
+def _settings_for_sign_in(url: str) -> Iterator[None]:
+    """The first token is fetched by a session of the client's own, which only the environment can reach."""
+    require_valid_proxy(url)
+    wanted = {"REQUESTS_CA_BUNDLE": certificate_file(), f"{url.partition(':')[0]}_proxy": proxy_for(url)}
+    before = {name: os.environ.get(name) for name, value in wanted.items() if value}
+    os.environ.update({name: value for name, value in wanted.items() if value})
     try:
-        _sign_in(ee)
-        with _requests:
-            return ask(ee, *arguments)
-    except (ee.EEException, GoogleAuthError, OSError) as error:
-        raise ServiceError(
-            f"Earth Engine failed: {error}. Without --embeddings, the archive is used instead."
-        ) from None
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def _sign_in(ee: Any) -> None:
@@ -228,8 +304,8 @@ def _sign_in(ee: Any) -> None:
         if not (Path(ee.oauth.get_credentials_path()).exists() or os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")):
             raise InputError(f"You are not signed in to Earth Engine. {advice}")
         try:
-            ee.Initialize(url=service_url("UNDERMAP_EARTHENGINE"))
+            with _settings_for_sign_in(url := service_url("UNDERMAP_EARTHENGINE")):
+                ee.Initialize(url=url, http_transport=_Transport())
         except ee.EEException as error:
             ee.Reset()
             raise InputError(f"Earth Engine refused the sign-in: {' '.join(str(error).split())} {advice}") from None
-        ee.data.setDeadline(_DEADLINE_MILLISECONDS)

@@ -22,6 +22,7 @@ from undermap.geo.grid import Grid, Window
 from undermap.sources.aspect import east_and_north, is_aspect, mean_aspect
 from undermap.sources.bands import Bands, bands_of
 from undermap.sources.netcdf import NETCDF_SUFFIXES, variables_of
+from undermap.sources.network import raise_if_blocked, share_certificates_with_gdal
 from undermap.sources.source import Source
 from undermap.sources.squares import CHUNK, EDGE_NUDGE, SAME_SCALE, WHOLE, ReadWindow, sum_squares
 from undermap.sources.stacks import covariate_stacks, dated, embedding_stacks
@@ -61,6 +62,7 @@ class RasterFile:
 
     @classmethod
     def open_all(cls, path: Path, content: Content | Literal["heights"], name: str | None = None) -> list[RasterFile]:
+        share_certificates_with_gdal()
         stored = [bands for file in raster_paths(path) for bands in _stored_in(file)]
         if content == "embeddings":
             return [cls(parts, content, year) for parts, year in embedding_stacks(stored, path)]
@@ -185,6 +187,7 @@ class RasterFile:
                     with part.open() as other:
                         add(part, other)
         except RasterioError as error:
+            raise_if_blocked(f"a source of {part}", error.__cause__ or error)
             raise InputError(f"{part} is damaged or cut short: {error.__cause__ or error}") from error
         pixels = layers[0] if len(layers) == 1 else np.concatenate(layers)
         return self._as_embeddings(pixels, gaps) if self.content == "embeddings" else pixels

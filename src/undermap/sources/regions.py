@@ -4,6 +4,7 @@ import io
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+lazy from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import shapely
@@ -18,8 +19,9 @@ from undermap.geo.grid import Grid
 from undermap.geo.region import Area, Polygons, Region, with_interior
 from undermap.geo.shapes import mended
 from undermap.options import as_list
+from undermap.sources.keeping import DamagedError, checked, kept
 from undermap.sources.rasters import RASTER_SUFFIXES, RasterSource
-from undermap.sources.services import kept, service_url
+from undermap.sources.services import service_url
 from undermap.sources.vectors import VECTOR_SUFFIXES, read_shapes
 lazy from undermap.sources.remote import Remote
 lazy from undermap.tables.reading import read_places
@@ -132,10 +134,10 @@ def _conus_outline() -> Area:
     remote = Remote(service_url("UNDERMAP_CENSUS"))
     # The outline is kept, not the reply, so that a proxy's error page cannot be.
     try:
-        outline = kept(f"{remote.root}/{STATES}#conus", lambda: _download_conus(remote).wkb)
+        outline = kept(f"{remote.root}/{STATES}#conus", lambda: _download_conus(remote).wkb, shapely.from_wkb)
     except ServiceError as error:
         raise ServiceError(f"{error} --region also takes an outline of your own.") from None
-    return Polygons(shapely.from_wkb(outline), WGS84)
+    return Polygons(outline, WGS84)
 
 
 def check_census() -> str:
@@ -144,9 +146,19 @@ def check_census() -> str:
 
 
 def _download_conus(remote: Remote) -> shapely.Geometry:
+    name = f"{remote.root}/{STATES}"
+    return checked(name, lambda afresh: _conus_in(remote.read(STATES), name))
+
+
+def _conus_in(archive: bytes, name: str) -> shapely.Geometry:
     try:
-        states = geopandas.read_file(io.BytesIO(remote.read(STATES))).geometry
-    except DataSourceError:
-        raise ServiceError(f"{remote.root}/{STATES} is not a file of boundaries.") from None
+        # GDAL passes over a member that fails its checksum.
+        if ZipFile(io.BytesIO(archive)).testzip():
+            raise BadZipFile
+        states = geopandas.read_file(io.BytesIO(archive)).geometry
+    except BadZipFile, DataSourceError:
+        raise DamagedError(f"{name} is not a file of boundaries.") from None
     # Its datum, NAD83, is within two metres of WGS84.
-    return shapely.union_all(states[states.within(shapely.box(*CONUS_BOX))])
+    if (outline := shapely.union_all(states[states.within(shapely.box(*CONUS_BOX))])).is_empty:
+        raise DamagedError(f"{name} holds none of the states.")
+    return outline

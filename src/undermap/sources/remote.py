@@ -6,27 +6,38 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import obstore
 from obstore.exceptions import BaseError, GenericError
 from obstore.store import HTTPStore, LocalStore
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, stop_after_delay, wait_random_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
 from undermap import __version__
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
 from undermap.core.running import in_parallel
-from undermap.sources.services import kept
+from undermap.sources.keeping import DamagedError, on_trial
+from undermap.sources.network import (
+    certificate_file,
+    obstacle,
+    proxy_for,
+    raise_if_blocked,
+    require_valid_proxy,
+    through_proxy,
+)
 
 USER_AGENT = f"undermap/{__version__}"
 RESUME_ADVICE = " Run the command again to resume; `undermap doctor` tests the connection."
 
-_PATIENCE_SECONDS = 120
 _LONGEST_WAIT_SECONDS = 2.0
 # Bytes worth wasting to save a request, and the length past which a retry would waste more.
 _GAP, _LONGEST_RUN = 1 << 16, 1 << 22
 _AT_ONCE = 32
+# A proxy that has never let a request through to a host is more likely set wrong than busy.
+_ATTEMPTS_AT_A_STRANGE_PROXY = 3
+_reached: set[str] = set()
+_SETTINGS = ("SSL_CERT_FILE", "HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy")
 
 
 class NotFoundError(ServiceError):
@@ -54,16 +65,16 @@ class Remote:
         return self.read_with_size(path, start, end)[0]
 
     def read_cached(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        """The same, kept in the disk cache if it came over the network."""
+        """The same, from the disk cache if they are there. Use it inside ``checked``, which decides what is kept."""
         read = partial(self.read, path, start, end)
-        return kept(self._key(path, start, end), read) if self.is_url else read()
+        return on_trial(self._key(path, start, end), read) if self.is_url else read()
 
     def read_with_size(self, path: str, start: int = 0, end: int | None = None) -> tuple[bytes, int]:
         """The bytes, and the length of the whole file."""
         # obstore's own retries miss replies that are short but well formed, so one policy here covers every fault.
         retrying = Retrying(
             retry=retry_if_exception_type(GenericError),
-            stop=stop_after_attempt(self._attempts) | stop_after_delay(_PATIENCE_SECONDS),
+            stop=self._is_hopeless,
             wait=wait_random_exponential(0.05, _LONGEST_WAIT_SECONDS),
             reraise=True,
         )
@@ -72,8 +83,22 @@ class Remote:
         except FileNotFoundError:
             raise NotFoundError(f"{self.root}/{path} does not exist.") from None
         except (BaseError, OSError) as error:
-            advice = RESUME_ADVICE if self.is_url else ""
-            raise ServiceError(f"Could not read {self.root}/{path}: {_reason(error)}.{advice}") from None
+            name, reason = f"{self.root}/{path}", _reason(error)
+            if not self.is_url:
+                raise ServiceError(f"Could not read {name}: {reason}.") from None
+            raise_if_blocked(name, error, self.root)
+            if "replied 416" in reason:
+                raise DamagedError(f"{name} is cut short: it ends before byte {start:,}.") from None
+            raise ServiceError(f"Could not read {name}: {reason}{through_proxy(self.root)}.{RESUME_ADVICE}") from None
+
+    def _is_hopeless(self, state: RetryCallState) -> bool:
+        """Attempts are counted and not timed, so a slow link may take as long as it needs. Only silence is timed."""
+        error = state.outcome and state.outcome.exception()
+        if error and (found := obstacle(self.root, error)):
+            strange = self.root not in _reached and state.attempt_number >= _ATTEMPTS_AT_A_STRANGE_PROXY
+            if strange or not found.may_pass:
+                return True
+        return state.attempt_number >= self._attempts or "status code: 416" in str(error)
 
     def read_ranges(self, path: str, spans: list[tuple[int, int]]) -> list[memoryview]:
         """The bytes of each (offset, length), in few requests."""
@@ -88,7 +113,7 @@ class Remote:
         def read(run: list[int]) -> memoryview:
             data = self.read(path, *run)
             if len(data) < run[1] - run[0]:
-                raise ServiceError(f"{self.root}/{path} is cut short: it ends before byte {run[1]:,}.")
+                raise DamagedError(f"{self.root}/{path} is cut short: it ends before byte {run[1]:,}.")
             return memoryview(data)
 
         replies = list(in_parallel(read, runs, threads=_AT_ONCE if self.is_url else 1))
@@ -108,13 +133,19 @@ class Remote:
     def _read_once(self, path: str, start: int, end: int | None) -> tuple[bytes, int]:
         # Even a whole file is asked for as a range, because the reply then states the true length.
         span: Any = {"suffix": -start} if start < 0 else {"offset": start} if end is None else (start, end)
-        reply = obstore.get(_store(self._address, timeout_seconds()), path, options={"range": span})
+        reply = obstore.get(self._store(), path, options={"range": span})
+        _reached.add(self.root)
         size = reply.meta["size"]
         expected = len(range(size)[start:end])
         data = reply.bytes().to_bytes()
         if len(data) != expected:
             raise GenericError(f"{len(data):,} of {expected:,} bytes arrived")
         return data, size
+
+    def _store(self) -> HTTPStore | LocalStore:
+        if not self.is_url:
+            return _folder(self._address)
+        return _host(self._address, timeout_seconds(), *map(os.environ.get, _SETTINGS))
 
 
 def timeout_seconds() -> float:
@@ -126,27 +157,39 @@ def timeout_seconds() -> float:
 
 
 @lru_cache(maxsize=64)
-def _store(address: str, timeout: float) -> HTTPStore | LocalStore:
-    """One store a root, so that its connections are used again."""
-    if not Remote(address).is_url:
-        if not Path(address).is_dir():
-            raise FileNotFoundError(address)
-        return LocalStore(address)
-    silence = timedelta(seconds=timeout)
+def _folder(path: str) -> LocalStore:
+    if not Path(path).is_dir():
+        raise FileNotFoundError(path)
+    return LocalStore(path)
+
+
+@lru_cache(maxsize=64)
+def _host(address: str, timeout: float, *settings: str | None) -> HTTPStore:
+    """One store a root, so that its connections are used again until the settings change."""
+    silence, root = timedelta(seconds=timeout), Remote(address).root
+    options: Any = {
+        "allow_http": address.lower().startswith("http:"),
+        "user_agent": USER_AGENT,
+        "connect_timeout": silence,
+        "read_timeout": silence,
+        "timeout": timedelta(days=30),
+    }
+    # Left alone, obstore heeds SSL_CERT_FILE only on Linux, and exempts other hosts than the other clients do.
+    if file := certificate_file():
+        options["root_certificate"] = Path(file).read_bytes()
     try:
-        return HTTPStore.from_url(
-            address,
-            client_options={
-                "allow_http": urlsplit(address).scheme == "http",
-                "user_agent": USER_AGENT,
-                "connect_timeout": silence,
-                "read_timeout": silence,
-                "timeout": timedelta(hours=1),
-            },
-            retry_config={"max_retries": 0},
-        )
+        require_valid_proxy(root)
+        exempt = getproxies().get("no", "")
+        if proxy := proxy_for(root):
+            options |= {"proxy_url": proxy, "proxy_excludes": exempt}
+        elif exempt:
+            # There is no option for no proxy, so one is named that serves no host.
+            options |= {"proxy_url": root, "proxy_excludes": "*,0.0.0.0/0,::/0"}
+        return HTTPStore.from_url(address, client_options=options, retry_config={"max_retries": 0})
+    except InputError:
+        raise
     except ValueError as error:
-        raise InputError(f"{Remote(address).root} is not a valid URL: {_reason(error)}.") from None
+        raise InputError(f"{root} is not a valid URL: {_reason(error)}.") from None
 
 
 def _reason(error: Exception) -> str:

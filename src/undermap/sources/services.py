@@ -1,4 +1,4 @@
-"""Outside services: their addresses, the keeping of their replies, and how ``doctor`` tries them."""
+"""Outside services: their addresses, and how ``doctor`` tries them."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from undermap.core.arrays import Floats
-from undermap.core.cache import disk_cache
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import ServiceError
 
@@ -34,12 +33,16 @@ KNOWN_CODES = [24, -58, 14, 41]
 
 
 class Service(NamedTuple):
-    """``check`` makes a small read and says what it found. If it raises, ``advice`` is shown."""
+    """``check`` makes a small read and says what it found. If it raises, ``advice`` is shown.
+
+    One that is an ``aid`` to another service gives nothing alone.
+    """
 
     name: str
     check: Callable[[], str]
     advice: str
     optional: bool = False
+    aid: bool = False
 
     @classmethod
     def for_covariates(cls, name: str, check: Callable[[], str]) -> Service:
@@ -48,13 +51,6 @@ class Service(NamedTuple):
 
 def service_url(variable: str) -> str:
     return os.environ.get(variable, SERVICES[variable]).rstrip("/")
-
-
-def kept(key: str, fetch: Callable[[], bytes]) -> bytes:
-    """From the disk cache, or else fetched and put there."""
-    if (data := disk_cache().get(key)) is None:
-        disk_cache().put(key, data := fetch())
-    return data
 
 
 def match_known_pixel(vectors: Sequence[Floats]) -> str:

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+from affine import Affine
 
 import undermap
+from tests.worlds import Landscape
 from undermap import InputError
 from undermap.model.model import Quantity
 
@@ -112,6 +114,39 @@ def test_a_shakemap_grid_has_30_arc_second_nodes_and_no_gaps(fitted, tmp_path, n
     expected = undermap.predict(fitted, points=nodes, quiet=True).table["prediction"]
     assert expected.isna().tolist() == [False, False, True]
     assert found == pytest.approx(expected.fillna(600).tolist(), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform"),
+    [
+        ("EPSG:4326", Affine(0.02, 0, 179.5, 0, -0.02, -16)),
+        ("EPSG:4326", Affine(0.02, 0, -180.5, 0, -0.02, -16)),
+        ("EPSG:32760", Affine(2000, 0, 770_000, 0, -2000, 8_230_000)),
+    ],
+)
+def test_a_shakemap_grid_across_180_has_rising_longitudes_and_both_sides(tmp_path, crs, transform):
+    land = Landscape(50, 50, transform=transform, crs=crs)
+    samples = land.samples().assign(vs30=lambda table: 300 + 10 * table["y"])
+    given = {"embeddings": land.write(tmp_path / "embeddings.tif"), "quiet": True}
+    model = undermap.fit(samples, "vs30", units="m/s", learner="linear", **given).model
+    nodes = pd.DataFrame({"lon": [179.75 + 1 / 120, 180.125, 180.25 + 1 / 120], "lat": -16.5 - 1 / 120})
+    expected = undermap.predict(model, points=nodes, quiet=True).table["prediction"].to_numpy()
+    for number, (region, west, east) in enumerate(
+        [
+            (None, 179.5, 180.5),
+            ("179.6,-16.8,-179.7,-16.2", 179.6, 180.3),
+            ("180.1,-16.8,180.3,-16.2", -179.9, -179.7),
+            ("-180,-16.8,-179.7,-16.2", -180, -179.7),
+        ]
+    ):
+        result = undermap.predict(model, tmp_path / f"{number}.grd", format="shakemap", region=region, quiet=True)
+        assert ("past 180°" in result.summary()) == (east > 180)
+        with rasterio.open(result.files[0]) as file:
+            assert (file.xy(0, 0)[0], file.xy(0, file.width - 1)[0]) == pytest.approx(
+                (west, east), abs=1e-6 if region else 0.05
+            )
+            found = [value[0] for value in file.sample(nodes.to_numpy() - [360 * (west < 0), 0])]
+        assert found[west < 0 :] == pytest.approx(expected[int(west < 0) :], rel=1e-3)
 
 
 def test_only_a_model_in_metres_a_second_is_handed_over(fitted):

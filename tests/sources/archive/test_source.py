@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.replicas.archive import decoded, endless_archive, plain_level, services, standard_archive, standard_patches
 from tests.replicas.layout import FILES, MOSAIC, MOSAIC_NORTH, MOSAIC_PIXEL, Tile, project, write_index
-from tests.replicas.server import Server
+from tests.replicas.server import Server, garbled
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
 from undermap.geo.grid import Grid
@@ -191,9 +191,7 @@ def test_faults_a_warm_cache_and_a_damaged_one_change_nothing(patches, server, s
     assert ArchiveSource(scale, server.root).at_points(*places).tobytes() == clean
 
 
-@pytest.mark.parametrize(
-    ("scale", "failing", "status"), [(1000, "/16N/", 503), (1000, "/16N/", 404), (10, "/c/1/", 503)]
-)
+@pytest.mark.parametrize(("scale", "failing", "status"), [(1000, "/16N/", 503), (1000, "/16N/", 404)])
 def test_a_read_that_keeps_failing_is_an_error_and_the_rest_is_kept(patches, server, scale, failing, status):
     places = everywhere(patches, 2)
     server.route = lambda request: (status, b"") if failing in request.path else None
@@ -204,6 +202,29 @@ def test_a_read_that_keeps_failing_is_an_error_and_the_rest_is_kept(patches, ser
     server.reset()
     ArchiveSource(scale, server.root).at_points(*places)
     assert not done & {(request.path, request.headers["range"]) for request in server.log}
+
+
+@pytest.mark.parametrize("fault", ["503", "garbled", "chunk gone"])
+def test_a_failed_shard_falls_back_to_the_files_and_is_not_remembered(replica, patches, server, fault, capsys):
+    lon, lat, years = everywhere(patches, 3)
+
+    def route(request):
+        if "/c/1/" not in request.path:
+            return None
+        if fault == "chunk gone":
+            return None if "=-" in request.headers["range"] else (404, b"")
+        return (503, b"") if fault == "503" else garbled(server, request, "page")
+
+    server.route = route
+    values = (source := ArchiveSource(10, server.root)).at_points(lon, lat, years)
+    exact = ArchiveSource(10, str(replica / FILES)).at_points(lon, lat, years)
+    assert_array_equal(values[years == 2024], exact[years == 2024])
+    assert "files" in source.describe()["routes"]
+    assert capsys.readouterr().err.count("where its mosaic fails") == 1
+    server.route = None
+    server.reset()
+    ArchiveSource(10, server.root).at_points(lon, lat, years)
+    assert any("/c/1/" in request.path for request in server.log)
 
 
 @pytest.mark.parametrize("dies_after", [0, 3])

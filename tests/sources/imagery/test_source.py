@@ -12,8 +12,10 @@ import shapely
 from affine import Affine
 
 from tests.replicas import stac
+from tests.replicas.server import garbled
 from tests.replicas.stac import CRS, NORTH, WEST, Catalogues
 from undermap.core.errors import ServiceError
+from undermap.core.progress import quiet
 from undermap.geo.globe import reproject
 from undermap.geo.grid import Grid
 from undermap.sources.covariates import FAMILIES, expand, open_builtin, reopen
@@ -187,7 +189,7 @@ def test_overlapping_tiles_and_reprocessed_copies_count_once(data, tmp_path, mon
 
 def test_a_scene_in_another_zone_is_read_where_it_lies(catalogues, server):
     passes = find_passes(SENTINEL1, (3, 50, 4, 51), 2017)[:2]
-    stack = Stack(SENTINEL1, passes, *reproject(*PIXELS.centres(CRS), CRS, "EPSG:32632"), "EPSG:32632")
+    stack = Stack(SENTINEL1, passes, *reproject(*PIXELS.centres(CRS), CRS, "EPSG:32632"), "EPSG:32632", {})
     np.testing.assert_array_equal(
         stack.series("VV", stack.clear), stac.sentinel1(catalogues.data).bands["vv"][:2].reshape(2, -1)
     )
@@ -221,6 +223,51 @@ def test_an_interrupted_run_continues_and_a_finished_one_is_cached(catalogues, s
     server.reset()
     assert radar() == first
     assert server.requests == 0
+
+
+@pytest.mark.parametrize("fault", ["404", "503", "page", "entry"])
+def test_a_bad_scene_is_named_and_left_out_and_its_composite_is_not_kept(data, tmp_path, monkeypatch, capsys, fault):
+    monkeypatch.setattr("undermap.sources.remote._LONGEST_WAIT_SECONDS", 0.001)
+    catalogues, (times, stored) = Catalogues(data, tmp_path).add_sentinel1(), stac.sentinel1(data)
+    chosen = np.flatnonzero(times.year == 2017)
+    item = catalogues.items["planetary"][chosen[3]]
+
+    def route(request):
+        reply = catalogues.route(request)
+        # The second polarisation is read last, when the first has already been taken from this scene.
+        if request.path.endswith(f"/{item['id']}/vh.tif"):
+            return garbled(server, request, fault) if fault == "page" else (int(fault), b"")
+        return reply
+
+    def truth(scenes):
+        decibels = {band: 10 * np.log10(stored[band][scenes].astype(float)) for band in ("vv", "vh")}
+        return {f"S1_{band.upper()}": np.median(series, axis=0) for band, series in decibels.items()}
+
+    if fault == "entry":
+        del item["properties"]["platform"]
+    with catalogues.serving(monkeypatch.setenv) as server:
+        server.route = route
+        with quiet.set(True):
+            assert_pixels(["S1_VV", "S1_VH"], CORNER, 2017, truth(np.delete(chosen, 3)))
+        assert capsys.readouterr().err.count(f"leave out the scene {item['id']}.") == 1
+        server.route = catalogues.route
+        assert_pixels(["S1_VV", "S1_VH"], CORNER, 2017, truth(np.delete(chosen, 3) if fault == "entry" else chosen))
+        assert (item["id"] in capsys.readouterr().err) == (fault == "entry")
+
+
+@pytest.mark.parametrize("body", [b"{}", b"<html>Sign in</html>", b'{"features": [{'])
+def test_a_wrong_reply_to_a_search_or_for_a_token_is_asked_for_again(catalogues, server, body):
+    seen = set()
+
+    def route(request):
+        if request.path.endswith(".tif") or request.path in seen:
+            return catalogues.route(request)
+        seen.add(request.path)
+        return 200, body
+
+    server.route = route
+    assert np.isfinite(radar()).all()
+    assert len(seen) == 2
 
 
 def test_a_bad_day_gives_the_same_values(catalogues, server, monkeypatch, tmp_path):

@@ -17,8 +17,9 @@ from undermap.core.arrays import Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.outputs import claim_outputs, output_named, staged
-from undermap.geo.globe import METRES_PER_DEGREE, WGS84, wrap_longitude
+from undermap.geo.globe import METRES_PER_DEGREE, WGS84, widest_gap, wrap_longitude
 from undermap.geo.grid import Bounds, Grid, Window
+from undermap.geo.region import Region
 from undermap.mapping.geotiff import MapFile, write_array
 from undermap.mapping.plan import MapPlan, map_grid, map_region, what_is_mapped
 from undermap.mapping.products import Layers
@@ -43,8 +44,13 @@ _SITE_MODEL = "An OpenQuake site model", "site_model.csv", ".csv"
 _MOST_CELLS = 400_000_000  # a GMT grid of the classic kind ends at 2 GB
 _CELLS_WITHOUT_ASKING = 50_000_000
 _FINEST_METRES = 5.0  # closer sites would coincide once their coordinates are rounded
+_CLEAR_GAP_DEGREES = 30.0  # a region that leaves no wider gap in longitude goes round the world
 # What the USGS global grid holds over water.
 WATER = 600.0
+_ACROSS = (
+    "The grid's longitudes run on past 180°. ShakeMap overlooks it for a map that lies wholly east of that line, and "
+    "takes its default Vs30. For such an event make another grid, with a --region whose west edge is -180."
+)
 _SITE_COLUMNS = ("lon", "lat", "vs30", "z1pt0", "z2pt5", "vs30measured")
 # OpenQuake rounds coordinates to so many decimals, and then refuses a position that is repeated.
 _DECIMALS = 5
@@ -124,9 +130,8 @@ def _shakemap(model: Model, options: PredictOptions) -> PredictResult:
     if options.points is not None or options.like is not None:
         raise InputError("ShakeMap reads a grid in degrees, so it takes --region and not --points or --like.")
     out = _output(model, options, "A ShakeMap grid", "vs30.grd", ".grd", ".nc", ".tif", ".tiff")
-    result, filled = _converted_map(model, options, out, write_shakemap_grid, in_degrees=True)
-    note = f"{filled:.0%} of the grid is water, outside the region or without predictors, and holds {WATER:g} m/s."
-    return replace(result, notes=(note,))
+    result, notes = _converted_map(model, options, out, write_shakemap_grid, in_degrees=True)
+    return replace(result, notes=notes)
 
 
 def _output(model: Model, options: PredictOptions, what: str, usual_name: str, *suffixes: str) -> Path:
@@ -149,7 +154,7 @@ def _converted_map[Outcome](
     if in_degrees:
         metres = options.resolution or min(grid.cell_metres, PROXY_CELL_METRES)
         # A whole number of cells to the degree, as in the USGS grid's 120.
-        grid = node_grid(region.bounds(WGS84), 1 / max(round(METRES_PER_DEGREE / metres), 1))
+        grid = node_grid(_bounds_in_degrees(region), 1 / max(round(METRES_PER_DEGREE / metres), 1))
     if grid.size > (_MOST_CELLS if options.yes else _CELLS_WITHOUT_ASKING) or grid.cell_metres < _FINEST_METRES:
         raise InputError(
             f"{out.name} would come from {grid.size:,} cells of {grid.cell_metres:,.0f} m. Choose a coarser "
@@ -190,6 +195,15 @@ def write_site_model(vs30_map: Path, path: Path) -> int:
     return count
 
 
+def _bounds_in_degrees(region: Region) -> Bounds:
+    """Across the antimeridian the east edge passes 180, as GMT and ShakeMap need longitudes that only rise."""
+    opposite, gap = widest_gap(region.spread.lon)
+    centre = opposite - 180 if gap > _CLEAR_GAP_DEGREES else 0.0
+    west, south, east, north = region.bounds(f"+proj=longlat +datum=WGS84 +lon_wrap={centre:.0f}")
+    turns = 360 * math.floor((west + 180 + 1e-9) / 360)
+    return west - turns, south, east - turns, north
+
+
 def node_grid(bounds: Bounds, step: float) -> Grid:
     """The grid in degrees whose cell centres fall on multiples of ``step``, as the USGS grid's nodes do."""
     west, south = (math.floor(edge / step + 1e-6) for edge in bounds[:2])
@@ -198,8 +212,8 @@ def node_grid(bounds: Bounds, step: float) -> Grid:
     return Grid(WGS84, transform, north - south + 1, east - west + 1)
 
 
-def write_shakemap_grid(vs30_map: Path, path: Path) -> float:
-    """Write a GMT grid, or a GeoTIFF if ``path`` ends so, with no cell empty. Return the share that was filled."""
+def write_shakemap_grid(vs30_map: Path, path: Path) -> tuple[str, ...]:
+    """Write a GMT grid, or a GeoTIFF if ``path`` ends so, with no cell empty. Return what to note of it."""
     with rasterio.open(vs30_map) as source:
         vs30, grid = source.read(1), Grid.of(source)
         empty = vs30 == source.nodata
@@ -210,7 +224,9 @@ def write_shakemap_grid(vs30_map: Path, path: Path) -> float:
         write_array(path, grid, MapFile("", {"vs30": "m/s"}, remarks, nodata=None, compression="LZW"), vs30[None])
     else:
         _write_gmt(path, grid, vs30, remarks)
-    return float(empty.mean())
+    filled = empty.mean()
+    note = f"{filled:.0%} of the grid is water, outside the region or without predictors, and holds {WATER:g} m/s."
+    return (note, _ACROSS) if grid.bounds[2] - grid.transform.a > 180 else (note,)
 
 
 def _write_gmt(path: Path, grid: Grid, vs30: Floats, remarks: dict[str, str]) -> None:

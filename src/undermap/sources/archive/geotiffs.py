@@ -22,7 +22,8 @@ from undermap.core.errors import InputError, ServiceError
 from undermap.core.running import in_parallel, thread_count
 from undermap.geo.grid import Grid, Window
 from undermap.sources.archive.index import Hosts
-from undermap.sources.cog import open_header, transform_of
+from undermap.sources.cog import block_table, open_header, transform_of
+from undermap.sources.keeping import DamagedError, checked, recalled
 from undermap.sources.remote import Remote
 from undermap.sources.utm import Boxes, Share
 
@@ -64,6 +65,8 @@ def _page_for(pages: Any, fewest_columns: float) -> Any:
     with suppress(IndexError):
         if (page := pages[halvings]).imagewidth << halvings == width and not page.is_mask:
             return page
+    if not all(page.imagewidth for page in pages):
+        raise ValueError("one of its levels is blank")
     wide_enough = (page for page in pages if page.imagewidth >= fewest_columns and not page.is_mask)
     return min(wide_enough, key=lambda page: page.imagewidth, default=pages.first)
 
@@ -77,13 +80,16 @@ class File:
 
     @cached(LRUCache(maxsize=512), key=lambda self, remote: (self, remote.root), condition=threading.Condition())
     def level_at(self, remote: Remote) -> Level:
+        return checked(f"{remote.root}/{self.path}", lambda afresh: self.read_level(remote))
+
+    def read_level(self, remote: Remote) -> Level:
         """The coarsest level that is no coarser than the scale, or else the finest."""
         name = f"{remote.root}/{self.path}"
         with open_header(name, partial(remote.read_cached, self.path), _HEADER_BYTES) as file:
             full = file.pages.first
             grid = Grid(f"EPSG:{self.epsg}", transform_of(full.tags), full.imagelength, full.imagewidth)
             chosen = _page_for(file.pages, grid.transform.a * full.imagewidth / self.scale - 1e-6)
-            table = np.array([chosen.dataoffsets, chosen.databytecounts], np.int64).T
+            table = block_table(chosen)
             coding = chosen.samplesperpixel, chosen.dtype, chosen.planarconfig, chosen.compression, chosen.predictor
             if (*coding, chosen.is_tiled) != _CODING:
                 raise InputError(
@@ -119,28 +125,37 @@ class Block:
     def pixels(self, part: Window) -> Array:
         """The codes in ``part`` of the level, by band, row and column."""
         with _large_blocks if self.is_large else nullcontext():
-            if self.file.hosts.is_url and (stored := memoryview(disk_cache().get(self.key) or b"")):
-                ends = np.cumsum([4 * EMBEDDING.width, *np.frombuffer(stored, "<u4", EMBEDDING.width)], dtype=int)
-                return self.unpack([stored[start:end] for start, end in pairwise(ends)], part)
-            bands = self.file.hosts.first_to_answer(self._download)
-            pixels = self.unpack(bands, part)
-            if self.file.hosts.is_url:
-                disk_cache().put(self.key, np.array([*map(len, bands)], "<u4").tobytes(), *bands)
-            return pixels
+            if self.file.hosts.is_url and (pixels := recalled(self.key, partial(self._from_entry, part))) is not None:
+                return pixels
+            return self.file.hosts.first_to_answer(
+                lambda remote: checked(f"{remote.root}/{self.file.path}", partial(self._download, part, remote))
+            )
 
-    def _download(self, remote: Remote) -> list[memoryview]:
-        level = self.file.level_at(remote)
+    def _from_entry(self, part: Window, stored: bytes) -> Array:
+        ends = np.cumsum([4 * EMBEDDING.width, *np.frombuffer(stored, "<u4", EMBEDDING.width)], dtype=int)
+        if ends[-1] != len(stored):
+            raise ValueError("the bands do not fill the entry")
+        return self.unpack([memoryview(stored)[start:end] for start, end in pairwise(ends)], part)
+
+    def _download(self, part: Window, remote: Remote, afresh: bool) -> Array:
+        # A block that makes no sense may be the fault of the header that led to it.
+        level = self.file.read_level(remote) if afresh else self.file.level_at(remote)
         if (level.grid, level.table.shape) != (self.level.grid, self.level.table.shape):
             raise ServiceError(f"The hosts lay out {self.file.path} differently. Run the command again to resume.")
-        return remote.read_ranges(self.file.path, level.spans(self.window))
+        bands = remote.read_ranges(self.file.path, level.spans(self.window))
+        pixels = self.unpack(bands, part, to_the_end=remote.is_url)
+        if remote.is_url:
+            disk_cache().put(self.key, np.array([*map(len, bands)], "<u4").tobytes(), *bands)
+        return pixels
 
-    def unpack(self, bands: list[memoryview], part: Window) -> Array:
+    def unpack(self, bands: list[memoryview], part: Window, *, to_the_end: bool = False) -> Array:
         # Coarse levels are padded to a full block. A stream stops at the last row wanted, and so skips the padding.
         rows, columns = part.within(self.window)
+        count = self.window.height if to_the_end else rows.stop
         with _unpacking:
             pixels = np.empty((len(bands), part.height, part.width), np.int8)
             for band, packed in zip(pixels, bands, strict=True):
-                band[:] = self._first_rows(packed, rows.stop)[rows, columns] if packed else EMBEDDING.nodata_code
+                band[:] = self._first_rows(packed, count)[rows, columns] if packed else EMBEDDING.nodata_code
             return pixels
 
     def _first_rows(self, packed: memoryview, count: int) -> Array:
@@ -149,7 +164,7 @@ class Block:
             if len(unpacked := ZstdDecompressor().decompress(packed, size)) < size:
                 raise ZstdError("a block ends early")
         except ZstdError as error:
-            raise ServiceError(f"{self.file.hosts.root}/{self.file.path} is damaged: {error}.") from None
+            raise DamagedError(f"{self.file.hosts.root}/{self.file.path} is damaged: {error}.") from None
         return np.frombuffer(unpacked, np.int8).reshape(count, -1)
 
 

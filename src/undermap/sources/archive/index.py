@@ -14,6 +14,7 @@ from cachetools import LRUCache, cached
 from undermap.core.cache import disk_cache
 from undermap.core.errors import InputError, ServiceError
 from undermap.core.progress import notice
+from undermap.sources.keeping import DamagedError, checked, recalled
 from undermap.sources.remote import NotFoundError, Remote
 from undermap.sources.services import ARCHIVE_INDEX, service_url
 from undermap.sources.utm import Boxes
@@ -97,35 +98,40 @@ class Index:
 @cached(LRUCache(maxsize=4), condition=threading.Condition())
 def index_of(hosts: Hosts) -> Index:
     """The index, which is downloaded once and then kept."""
-    if hosts.is_url and (stored := disk_cache().get(_key(hosts))):
-        return Index(pa.ipc.open_stream(stored).read_all())
-    return download_index(hosts)
+    stored = hosts.is_url and recalled(_key(hosts), lambda data: Index(pa.ipc.open_stream(data).read_all()))
+    return stored or download_index(hosts)
 
 
 def download_index(hosts: Hosts) -> Index:
     try:
-        table = _tidied(hosts.first_to_answer(_read_columns))
+        table = hosts.first_to_answer(lambda remote: checked(ARCHIVE_INDEX, lambda afresh: _read_table(remote)))
     except NotFoundError:
         raise InputError(
             f"{hosts.root} holds no {ARCHIVE_INDEX}. Give --embeddings the root of an archive, where that file lies."
         ) from None
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise InputError(
-            f"{hosts.root}/{ARCHIVE_INDEX} is not an archive's index, which is a Parquet file with the columns "
-            f"{', '.join(_COLUMNS)}: {str(error).splitlines()[0]}"
-        ) from None
     if not len(table):
         raise InputError(f"{hosts.root}/{ARCHIVE_INDEX} lists no files. Give --embeddings another archive.")
+    index = Index(table)
     if hosts.is_url:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
             writer.write(table)
         disk_cache().put(_key(hosts), sink.getvalue().to_pybytes())
-    return Index(table)
+    return index
 
 
 def _key(hosts: Hosts) -> str:
     return f"index 1 of {hosts.root}"
+
+
+def _read_table(remote: Remote) -> pa.Table:
+    try:
+        return _tidied(_read_columns(remote))
+    except (pa.ArrowException, OSError, KeyError) as error:
+        raise (DamagedError if remote.is_url else InputError)(
+            f"{remote.root}/{ARCHIVE_INDEX} is not an archive's index, which is a Parquet file with the columns "
+            f"{', '.join(_COLUMNS)}: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def _read_columns(remote: Remote) -> pa.Table:
@@ -136,7 +142,7 @@ def _read_columns(remote: Remote) -> pa.Table:
         tail = remote.read(ARCHIVE_INDEX, -footer)
     copy = np.zeros(size, np.uint8)
     copy[size - len(tail) :] = np.frombuffer(tail, np.uint8)
-    file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(copy)))
+    file = pq.ParquetFile(pa.BufferReader(pa.py_buffer(copy)), page_checksum_verification=True)
     row_groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = [group.column(number) for group in row_groups for number in range(group.num_columns)]
     spans = [

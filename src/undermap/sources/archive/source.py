@@ -58,7 +58,9 @@ class ArchiveSource(UtmEmbeddings):
         return [
             Service("Archive", first, advice),
             Service("Archive, second host", second, "It is needed only when the first host fails."),
-            Service("Archive mosaic", _check_mosaic, "Without it, scattered 10 m points are a much larger download."),
+            Service(
+                "Archive mosaic", _check_mosaic, "Without it, scattered 10 m points are a larger download.", aid=True
+            ),
         ]
 
     def at_points(self, lon: Floats, lat: Floats, years: Ints | None) -> Floats:
@@ -128,7 +130,7 @@ class ArchiveSource(UtmEmbeddings):
         return None if self._half or tile.cell_metres < _SCATTERED_CELL_METRES else _mosaic_of(self._hosts)
 
     def _through_mosaic(self, mosaic: Mosaic, lon: Floats, lat: Floats, years: Ints, label: str | None) -> Floats:
-        """The files have the last word wherever the mosaic has nothing."""
+        """The files have the last word wherever the mosaic has nothing, or fails."""
         listed, _ = self._listed(lon, lat, years)
         values = np.full((len(lon), len(self.names)), np.nan, np.float32)
         values[listed] = EMBEDDING.decode(mosaic.codes_at(lon[listed], lat[listed], years[listed], label))
@@ -192,5 +194,7 @@ def _check_mosaic() -> str:
     remote.read("zarr.json")
     east, north = np.mgrid[-1:2, -1:2].reshape(2, -1) * _MOSAIC_PIXEL_DEGREES
     lon, lat, year = KNOWN_PLACE
-    codes = Mosaic(remote).codes_at(lon + east, lat + north, year.repeat(9))
+    codes = (mosaic := Mosaic(remote)).codes_at(lon + east, lat + north, year.repeat(9))
+    for error in mosaic.failures.values():
+        raise error
     return match_known_pixel(list(EMBEDDING.decode(codes)))

@@ -12,14 +12,17 @@ import numpy as np
 from undermap.core.arrays import Floats, Ints, State, groups
 from undermap.core.cache import disk_cache
 from undermap.core.errors import require_choice
+from undermap.core.progress import notice, quiet
+from undermap.core.sharing import lock_for
 from undermap.geo.globe import WGS84, reproject, utm_crs, wrap_longitude
 from undermap.geo.grid import Bounds, Grid
 from undermap.sources.imagery import composites
 from undermap.sources.imagery.sensors import LANDSAT, SENTINEL1, SENTINEL2, Sensor
-from undermap.sources.services import Service, kept, service_url
+from undermap.sources.keeping import recalled
+from undermap.sources.services import Service, service_url
 from undermap.sources.source import Batch, CovariateFamily, FamilyOptions
 from undermap.sources.squares import add_squares
-lazy from undermap.sources.imagery.scenes import Stack, check_catalogue, edition, find_passes, stac_client
+lazy from undermap.sources.imagery.scenes import Scene, Stack, check_catalogue, edition, find_passes, stac_client
 
 _PATCHES_PER_DEGREE = 10
 # The observations (passes x pixels) that are held at once.
@@ -43,6 +46,8 @@ class Imagery(CovariateFamily):
     def __init__(self, names: tuple[str, ...], scale: float | None, options: FamilyOptions) -> None:
         super().__init__(names, scale, options)
         stac_client()
+        # Why each scene that has failed did, by id. It stays out for the run, so that neighbouring places agree.
+        self._faults: dict[str, str] = {}
 
     @classmethod
     def sensor(cls) -> Sensor:
@@ -97,12 +102,29 @@ class Imagery(CovariateFamily):
         return f"composites {_RULES_VERSION} {catalogue} {self.describe()} {edition(patch.year)} {places}"
 
     def _read(self, patch: Batch) -> Floats:
-        stored = kept(self._key(patch), lambda: self._composite(patch).astype(np.float32).tobytes())
-        return np.frombuffer(stored, dtype=np.float32).reshape(-1, len(self.names))
+        key, shape = self._key(patch), (len(patch.points), len(self.names))
+        if (stored := recalled(key, lambda data: np.frombuffer(data, np.float32).reshape(shape))) is not None:
+            return stored
+        passes = find_passes(self.sensor(), self._box(patch), patch.year)
+        scenes = [scene for copies in passes for scene in copies]
+        faults = {scene.id: "Its entry in the catalogue makes no sense." for scene in scenes if not scene.hrefs}
+        faults |= {scene.id: self._faults[scene.id] for scene in scenes if scene.id in self._faults}
+        known = None
+        while known != len(faults):
+            known, values = len(faults), self._composite(patch, passes, faults).astype(np.float32)
+        for name, reason in sorted(faults.items()):
+            with lock_for(name):
+                if name not in self._faults:
+                    self._faults[name] = reason
+                    # The values differ for it, so even a quiet run says so.
+                    with quiet.set(False):
+                        notice(f"The {self.label} leave out the scene {name}. {reason}")
+        if not faults:
+            disk_cache().put(key, values.tobytes())
+        return values
 
-    def _composite(self, patch: Batch) -> Floats:
+    def _composite(self, patch: Batch, passes: list[list[Scene]], faults: dict[str, str]) -> Floats:
         sensor, crs = self.sensor(), _utm(patch)
-        passes = find_passes(sensor, self._box(patch), patch.year)
         if len(passes) < composites.LEAST_OBSERVATIONS:
             return np.full((len(patch.points), len(self.names)), np.nan)
         columns, rows = ((axis - sensor.anchor) / sensor.metres for axis in reproject(patch.lon, patch.lat, WGS84, crs))
@@ -112,7 +134,7 @@ class Imagery(CovariateFamily):
         pixels, step = np.empty((len(self.names), len(x)), dtype=np.float32), _OBSERVATIONS // len(passes)
         for start in range(0, len(x), step):
             part = slice(start, start + step)
-            pixels[:, part] = rule(Stack(sensor, passes, x[part], y[part], crs), self.names)
+            pixels[:, part] = rule(Stack(sensor, passes, x[part], y[part], crs, faults), self.names)
         return np.column_stack([footprints.means(layer) for layer in pixels])
 
     def _box(self, patch: Batch) -> Bounds:

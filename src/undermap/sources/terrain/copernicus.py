@@ -1,6 +1,7 @@
 """Copernicus DEM GLO-30, one tile a degree, from its public bucket."""
 
 import math
+import re
 import threading
 from functools import partial
 from typing import Any
@@ -10,11 +11,11 @@ from affine import Affine
 from cachetools import LRUCache, cached
 
 from undermap.core.arrays import Floats, groups
-from undermap.core.errors import ServiceError
 from undermap.core.sharing import shared_property
 from undermap.geo.globe import METRES_PER_DEGREE, WGS84
 from undermap.geo.grid import Bounds, Grid, Window
 from undermap.sources.cog import HEADER_BYTES, Cog
+from undermap.sources.keeping import DamagedError, checked
 from undermap.sources.remote import Remote
 from undermap.sources.services import service_url
 from undermap.sources.terrain.dem import Dem, Sheet
@@ -67,7 +68,7 @@ class Copernicus(Dem):
 
     @shared_property
     def _published(self) -> set[str]:
-        return _listed_tiles(self._remote.read_cached(_TILE_LIST), self._remote)
+        return checked(_TILE_LIST, lambda afresh: _listed_tiles(self._remote.read_cached(_TILE_LIST), self._remote))
 
     def _sheet(self, lat: int, lon: int) -> Sheet:
         if (lat, lon) in self._sheets:
@@ -92,7 +93,7 @@ class Copernicus(Dem):
 
 def check_copernicus() -> str:
     remote = Remote(service_url("UNDERMAP_DEM"), attempts=1)
-    _listed_tiles(remote.read(_TILE_LIST, 0, 256), remote)
+    _listed_tiles(remote.read(_TILE_LIST, 0, len(_tile_name(0, 0))), remote)
     return "the list of tiles is readable"
 
 
@@ -102,9 +103,10 @@ def _tile_name(lat: int, lon: int) -> str:
 
 def _listed_tiles(listing: bytes, remote: Remote) -> set[str]:
     # A tile that is not listed is taken for sea, so a wrong reply must not pass for a list.
-    if not listing.startswith(_PREFIX.encode()):
-        raise ServiceError(f"{remote.root}/{_TILE_LIST} is not a list of DEM tiles. Give your own DEM with --dem.")
-    return set(listing.decode().split())
+    names = listing.decode(errors="replace").split()
+    if not names or not all(map(re.compile(rf"{_PREFIX}[NS]\d\d_00_[EW]\d{{3}}_00_DEM").fullmatch, names)):
+        raise DamagedError(f"{remote.root}/{_TILE_LIST} is not a list of DEM tiles. Give your own DEM with --dem.")
+    return set(names)
 
 
 def _constant(height: float, window: Window) -> Floats:
