@@ -21,6 +21,7 @@ from undermap.sources.imagery import scenes
 from undermap.sources.imagery.sensors import SENTINEL1
 from undermap.sources.remote import Remote
 
+INSTALL = ee.data._install_cloud_api_resource
 VRT = """<VRTDataset rasterXSize="4" rasterYSize="4"><SRS>EPSG:4326</SRS><GeoTransform>0,1,0,4,0,-1</GeoTransform>
 <VRTRasterBand dataType="Float32" band="1"><SimpleSource><SourceFilename>/vsicurl/{}/sevens.tif</SourceFilename>
 </SimpleSource></VRTRasterBand></VRTDataset>"""
@@ -40,7 +41,7 @@ def host(tmp_path, monkeypatch):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", "localhost").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "company.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company.pem"))
@@ -73,9 +74,6 @@ def signed_in(host, tmp_path, monkeypatch):
     ee.Reset()
     yield service
     ee.Reset()
-
-
-INSTALL = ee.data._install_cloud_api_resource
 
 
 @pytest.fixture(params=["obstore", "stac", "earth engine", "gdal"])
@@ -142,7 +140,16 @@ def test_what_failed_is_named_at_once_and_without_the_password(
         read()
     assert f"proxy {closed_port if fault == 'absence' else proxy.url}" in str(caught.value)
     assert "cret" not in str(caught.value) + capfd.readouterr().err
-    assert proxy.requests <= 3
+    # GDAL does not retry, but looks for side files too.
+    assert proxy.requests <= 5
+
+
+@pytest.mark.parametrize("exempt", ["localhost", "*"])
+def test_a_host_is_exempt_by_name(host, proxy, monkeypatch, exempt):
+    (host.folder / "file").write_text("pixels")
+    monkeypatch.setenv("NO_PROXY", exempt)
+    assert Remote(host.url.replace("127.0.0.1", "localhost")).read("file") == b"pixels"
+    assert not proxy.requests
 
 
 def test_a_proxy_that_has_worked_is_given_time_to_recover(host, proxy):

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
-from urllib.request import getproxies
+lazy from urllib.request import getproxies
 
 import obstore
 from obstore.exceptions import BaseError, GenericError

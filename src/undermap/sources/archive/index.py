@@ -98,8 +98,9 @@ class Index:
 @cached(LRUCache(maxsize=4), condition=threading.Condition())
 def index_of(hosts: Hosts) -> Index:
     """The index, which is downloaded once and then kept."""
-    stored = hosts.is_url and recalled(_key(hosts), lambda data: Index(pa.ipc.open_stream(data).read_all()))
-    return stored or download_index(hosts)
+    if hosts.is_url and (stored := recalled(_key(hosts), lambda data: Index(pa.ipc.open_stream(data).read_all()))):
+        return stored
+    return download_index(hosts)
 
 
 def download_index(hosts: Hosts) -> Index:
