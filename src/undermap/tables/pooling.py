@@ -12,7 +12,7 @@ from undermap.tables.cells import as_text
 from undermap.tables.columns import key, labels
 from undermap.tables.depths import columns_of_depth, holds_layers
 from undermap.tables.horizons import profile_columns
-from undermap.tables.roles import Role, candidates
+from undermap.tables.roles import Role, candidates, looked_at
 from undermap.tables.samples import Samples
 
 _FEW = 0.02  # of the rows: so few at a shared position are neighbours or slips, not the survey's design
@@ -35,12 +35,14 @@ def at_one_depth(samples: Samples, site_column: str | None, options: TableOption
         samples = _without_copies(samples, site_column)
     if not columns:
         return _as_replicates(samples, site_column) if site_column else samples
-    named, layers = " and ".join(map(repr, columns)), _layers(samples, columns)
-    if layers.nunique() <= 1:
-        return samples
-    if (several := _at_several(samples.lon + 1j * samples.lat, layers)).sum() > _FEW * len(samples):
-        where = samples.place(int(several.argmax()))
-        raise InputError(f"{where}: the site has rows at several depths, by {named}. {_REMEDY}")
+    named, repeats = " and ".join(map(repr, columns)), (np.diff(np.sort(samples.lon)) == 0).sum()
+    # Where hardly a longitude repeats, some of the rows are enough to show that depths differ.
+    if 2 * repeats > _FEW * len(samples) or _layers(looked_at(samples), columns).nunique() <= 1:
+        if (layers := _layers(samples, columns)).nunique() <= 1:
+            return samples
+        if (several := _at_several(samples.lon + 1j * samples.lat, layers)).sum() > _FEW * len(samples):
+            where = samples.place(int(several.argmax()))
+            raise InputError(f"{where}: the site has rows at several depths, by {named}. {_REMEDY}")
     return samples.noting(f"Rows differ in {named}, and are modelled as one depth. See --interval and --depth.")
 
 
