@@ -35,8 +35,9 @@ def at_one_depth(samples: Samples, site_column: str | None, options: TableOption
         samples = _without_copies(samples, site_column)
     if not columns:
         return _as_replicates(samples, site_column) if site_column else samples
-    named, repeats = " and ".join(map(repr, columns)), (np.diff(np.sort(samples.lon)) == 0).sum()
-    # Where hardly a longitude repeats, some of the rows are enough to show that depths differ.
+    named = " and ".join(map(repr, columns))
+    repeats = (np.diff(np.sort(samples.lon + np.pi * samples.lat)) == 0).sum()  # Far quicker than comparing pairs.
+    # Where hardly a position repeats, some of the rows are enough to show that depths differ.
     if 2 * repeats > _FEW * len(samples) or _layers(looked_at(samples), columns).nunique() <= 1:
         if (layers := _layers(samples, columns)).nunique() <= 1:
             return samples
