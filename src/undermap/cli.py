@@ -16,6 +16,7 @@ import typer
 import undermap
 from undermap import options
 from undermap.core.errors import UndermapError
+from undermap.core.machine import in_plain_words
 from undermap.options import Help, Option, Options
 from undermap.properties import PROPERTIES
 
@@ -51,7 +52,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="undermap")
+        with in_plain_words():
+            app(prog_name="undermap")
     except UndermapError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

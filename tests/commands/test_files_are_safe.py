@@ -221,3 +221,38 @@ def test_a_raster_in_the_home_folder_is_named_without_it(mapped, tmp_path, monke
     undermap.fit(mapped.samples, "y", out=tmp_path / "run", embeddings=shutil.copy(mapped.raster, home / "e.tif"))
     assert not [name for name, content in contents(tmp_path / "run").items() if b"someone" in content]
     assert undermap.load_model(tmp_path / "run").recipe.source == str(home / "e.tif")
+
+
+@pytest.mark.parametrize("source", ["GTIFF_DIR:1:{}", "vrt://{}?bands=1", "/vsisubfile/0,{}"])
+def test_a_source_in_gdals_own_notation_is_an_input_too(mapped, tmp_path, no_work, source):
+    victim, virtual = shutil.copy(mapped.raster, tmp_path / "map.tif"), tmp_path / "a.vrt"
+    rasterio.shutil.copy(victim, virtual, driver="VRT")
+    virtual.write_text(virtual.read_text().replace('"1">map.tif', f'"0">{source.format(victim)}'))
+    with pytest.raises(InputError, match="is also an input"):
+        undermap.predict(mapped.run, victim, mask=virtual, overwrite=True)
+
+
+def test_a_changed_map_keeps_its_style(run, refit):
+    with rasterio.open(run / "map.tif", "r+", IGNORE_COG_LAYOUT_BREAK="YES") as file:
+        file.update_tags(checked="yes")
+    refit()
+    assert shown(run) == FIT | {"map.tif", "map.qml"}
+
+
+def test_a_file_that_is_moved_alone_never_takes_another_projects_raster(mapped, tmp_path):
+    for name, sign in (("one", 1), ("two", -1)):
+        (folder := tmp_path / name).mkdir()
+        with rasterio.open(mapped.raster) as file, rasterio.open(folder / "e.tif", "w", **file.meta) as copy:
+            copy.write(file.read()[::sign])
+        undermap.sample(mapped.samples, folder / "table.csv", embeddings=folder / "e.tif")
+        undermap.fit(folder / "table.csv", "y", out=folder)
+    own = str(tmp_path / "one" / "e.tif")
+    assert undermap.load_model(shutil.copy(tmp_path / "one" / "model.undermap", tmp_path)).recipe.source == own
+    assert undermap.fit(pd.read_csv(tmp_path / "one" / "table.csv").head(100), "y").model.recipe.source == own
+
+
+def test_a_staged_table_names_rasters_from_its_own_folder(mapped, tmp_path):
+    places = mapped.samples.assign(lat=mapped.samples["lat"] + 0.002)
+    undermap.sample(places, tmp_path / "table.csv", embeddings=shutil.copy(mapped.raster, tmp_path / "e.tif"))
+    undermap.suggest(mapped.run, points=tmp_path / "table.csv", n=3, out=tmp_path / "next.csv")
+    assert set(pd.read_csv(tmp_path / "next.csv")["embedding_source"]) == {"./e.tif"}

@@ -6,6 +6,8 @@ import os
 import resource
 import shutil
 import stat
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from rasterio.windows import Window
 
 import undermap
 from tests.commands.test_files_are_safe import contents
+from tests.replicas.server import Server
 from undermap import InputError
 from undermap.core.staging import atomic_path
 from undermap.tables import files, sheets
@@ -122,3 +125,27 @@ def test_a_pipe_in_cp1252_takes_any_name(cli, mapped, tmp_path):
     windows = {"env": os.environ | {"PYTHONIOENCODING": "cp1252"}, "encoding": "cp1252"}
     options = ("--target", "σ", "--embeddings", mapped.raster, "--out", tmp_path)
     assert "\\u03c3" in cli("fit", tmp_path / "sites.csv", *options, **windows).stdout
+
+
+def test_a_full_disk_under_the_printed_result_is_a_message():
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-u", "-m", "undermap", "--version"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "Error: No space left on device. Free some space and run again.\n")
+
+
+MANY_READS = """
+import sys
+from undermap.core.running import in_parallel
+from undermap.sources.remote import Remote
+remote = Remote(sys.argv[1], attempts=1)
+assert set(in_parallel(lambda _: remote.read("file"), range(400), threads=400)) == {b"content"}
+"""
+
+
+def test_more_requests_at_once_than_files_may_be_open(tmp_path):
+    (tmp_path / "file").write_bytes(b"content")
+    with Server(tmp_path, delay=0.4) as server:
+        limit = limited(resource.RLIMIT_NOFILE, 256)
+        subprocess.run([sys.executable, "-c", MANY_READS, server.url], preexec_fn=limit, check=True)
+    assert server.requests == 400

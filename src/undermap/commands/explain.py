@@ -100,11 +100,9 @@ def _files(options: ExplainOptions, tables: Iterable[str]) -> list[Path]:
 
 def _write(result: ExplainResult, folder: Path, credited: list[str]) -> None:
     earlier = (folder / _REPORT).read_text("utf-8", "replace") if (folder / _REPORT).exists() else ""
-    with staged(folder) as stage:
+    # A table that the earlier report lists would otherwise pass for one of this run's.
+    stale = [f"{name}.csv" for name in TABLES if name not in result.tables and f"<code>{name}.csv</code>" in earlier]
+    with staged(folder, outdates=files_in(folder, stale)) as stage:
         for name, table in result.tables.items():
             write_table(table, stage / f"{name}.csv")
         write_explain_report(stage / _REPORT, result.study, result.samples, credited)
-    # A table that the earlier report lists would otherwise pass for one of this run's.
-    for name in set(TABLES) - set(result.tables):
-        if f"<code>{name}.csv</code>" in earlier:
-            (folder / f"{name}.csv").unlink(missing_ok=True)

@@ -125,8 +125,8 @@ def demo(options: DemoOptions) -> DemoResult:
     """
     out = Path(options.out)
     claim_outputs(files_in(out, (*FIT_FILES, *LANDSCAPE_FILES)), options)
-    claim_maps(out / _MAP_NAME, Layers(), options, ())
-    with staged(out) as stage:
+    maps = claim_maps(out / _MAP_NAME, Layers(), options, ())
+    with staged(out, outdates=[*files_in(out, FIT_FILES), *maps]) as stage:
         truth = write_landscape(stage, options.seed)
     survey = MakeMapOptions(
         out / "samples.csv", "soc", embeddings=out / "embeddings.tif", property="soc", units="%", **vars(options)

@@ -15,6 +15,7 @@ lazy import filelock
 
 from undermap.core.errors import InputError
 
+UNFINISHED = ".unfinished-"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)  # as some network disks answer
 _SECONDS_FOR_A_LOCK = 0.3
 
@@ -51,7 +52,8 @@ class Claims:
             self.held.callback(_remove, folder)
         file = path.with_name(f"{hidden_prefix(path.name)[:-1]}.lock")
         try:
-            self.held.enter_context(filelock.FileLock(file, _SECONDS_FOR_A_LOCK))
+            # Writable by all, or one that a killed run left would block other users.
+            self.held.enter_context(filelock.FileLock(file, _SECONDS_FOR_A_LOCK, mode=0o666))
         except filelock.Timeout:
             return False
         except OSError as error:
@@ -150,7 +152,7 @@ def _with_folders(path: Path) -> set[Identity | None]:
 def hidden_prefix(name: str | None = None) -> str:
     """How the unfinished work on an output is named. A command's is named by the first that it has locked."""
     name = current_claims().locked[0].name if name is None else name
-    return f".unfinished-{zlib.crc32(os.fsencode(name)):08x}-"
+    return f"{UNFINISHED}{zlib.crc32(os.fsencode(name)):08x}-"
 
 
 def _remove(path: Path) -> None:

@@ -1,6 +1,8 @@
 """Paths as an output records them: relative to it, so that a project can be moved or sent."""
 
 import os
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from undermap.core.cache import disk_cache
@@ -21,21 +23,25 @@ def portable(name: str, folder: Path) -> str:
     return relative if relative.startswith("../") else f"./{relative}"
 
 
-def recorded(name: str, folder: Path, owner: str = "") -> str:
-    """``portable``, and remembered on this machine, in case its ``owner`` is moved away from what it names."""
+def recorded(name: str, folder: Path, owners: Sequence[object]) -> str:
+    """``portable``, and remembered on this machine in case the file that holds it is moved alone.
+
+    Each of ``owners`` is a mark of the values that came from there, since other projects use the same names.
+    """
     text = portable(name, folder)
-    if text != name and disk_cache().get(key := f"path {owner} {text}") != os.fsencode(name):
-        disk_cache().put(key, os.fsencode(name))
+    for key in (f"path {owner} {text}" for owner in owners if text != name):
+        if disk_cache().get(key) != os.fsencode(name):
+            disk_cache().put(key, os.fsencode(name))
     return text
 
 
-def located(text: str, folder: Path, owner: str = "") -> str:
+def located(text: str, folder: Path, owners: Sequence[object]) -> str:
     """What ``recorded`` was given, or its like beside ``folder``."""
     if not text.startswith(_PORTABLE):
         return text
     path = os.path.normpath(_home() / text[2:] if text[0] == "~" else folder.resolve() / text)
-    before = None if Path(path).exists() else disk_cache().get(f"path {owner} {text}")
-    return os.fsdecode(before) if before and Path(os.fsdecode(before)).exists() else path
+    remembered = (os.fsdecode(found) for owner in owners if (found := disk_cache().get(f"path {owner} {text}")))
+    return next((name for name in chain([path], remembered) if Path(name).exists()), path)
 
 
 def _home() -> Path:

@@ -5,12 +5,12 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from undermap.core.errors import InputError
-from undermap.core.outputs import current_claims, hidden_prefix, writing_to
+from undermap.core.outputs import UNFINISHED, current_claims, hidden_prefix, writing_to
 
 # The name and checksum of each file that the last fit or map wrote in a folder.
 RECORD = ".undermap-run.json"
@@ -20,10 +20,13 @@ _RASTERS = (".tif", ".tiff", ".grd", ".nc")
 
 
 @contextmanager
-def staged(folder: Path, name: str | None = None, *, replaces_run: bool = False) -> Iterator[Path]:
+def staged(
+    folder: Path, name: str | None = None, *, replaces_run: bool = False, outdates: Iterable[Path] = ()
+) -> Iterator[Path]:
     """Yield a hidden folder whose files move into ``folder`` once the block has ended without error.
 
-    What a killed run left goes too. With ``replaces_run``, so do the unmodified files of the last such run.
+    What a killed run left goes too, as do ``outdates``. With ``replaces_run``, so do the unmodified files of the last
+    such run.
     """
     prefix = hidden_prefix(name)
     with writing_to(folder):
@@ -31,8 +34,8 @@ def staged(folder: Path, name: str | None = None, *, replaces_run: bool = False)
         (stage := folder / f"{prefix}{secrets.token_hex(4)}").mkdir(parents=True)
         try:
             yield stage
-            _move_in(stage, folder, _outdated(stage, folder, replaces_run))
-            for left in folder.glob(f"{prefix}*"):
+            _move_in(stage, folder, [*filter(Path.exists, outdates), *_outdated(stage, folder, replaces_run)])
+            for left in folder.glob(f"*{prefix}*"):
                 shutil.rmtree(left, ignore_errors=True)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
@@ -43,6 +46,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same name, which becomes ``path`` on success."""
     with staged(path.parent, path.name) as stage:
         yield stage / path.name
+
+
+def destination(path: Path) -> Path:
+    """Where a file will lie once it has left its stage."""
+    return path.parent.with_name(path.name) if path.parent.name.startswith(UNFINISHED) else path
 
 
 def _names(stage: Path) -> list[str]:
@@ -58,6 +66,8 @@ def _outdated(stage: Path, folder: Path, replaces_run: bool) -> list[Path]:
         present = [folder / name for name in _names(folder) if name in others] if claims.overwrite else []
         stale = [path for path in present if not claims.reads(path) and claims.lock(path)]
         stale = [path for path in stale if _checksum(path) == others[path.name]]
+        stay = {(folder / name).stem for name in _names(folder) if name.endswith(".tif") and folder / name not in stale}
+        stale = [path for path in stale if path.suffix != ".qml" or path.stem not in stay]
     elif others != earlier:
         (stage / RECORD).write_text(json.dumps(others))
     rasters = [name for name in (*names, *(path.name for path in stale)) if name.lower().endswith(_RASTERS)]
@@ -83,7 +93,7 @@ def _move_in(stage: Path, folder: Path, outdated: list[Path]) -> None:
     replaced = [target for _, target in arriving if target.exists(follow_symlinks=False)]
     if late := next((path for path in replaced if path in current_claims().must_be_new or path.is_dir()), None):
         raise InputError(f"{late} appeared during the run. Move it, or add --overwrite to replace it.")
-    aside, leaving = stage.with_name(f"{stage.name}-earlier"), outdated + replaced
+    aside, leaving = stage.with_name(f"earlier-files{stage.name}"), outdated + replaced  # not hidden, in case of a kill
     if leaving:
         for path, _ in arriving:  # Or a power cut could take both the old and the new.
             with path.open("r+b") as file, suppress(OSError):
@@ -108,7 +118,7 @@ def _move_in(stage: Path, folder: Path, outdated: list[Path]) -> None:
         with suppress(OSError):
             aside.rmdir()
         raise
-    for path in replaced:  # The command may go on to read it.
+    for path in outdated + replaced:  # The command may go on to read a new file that has the same number.
         current_claims().to_replace.pop(path, None)
 
 

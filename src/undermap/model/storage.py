@@ -23,7 +23,7 @@ from undermap.core.arrays import Array, State
 from undermap.core.errors import InputError
 from undermap.core.outputs import note_inputs
 from undermap.core.paths import located, recorded
-from undermap.core.staging import atomic_path
+from undermap.core.staging import atomic_path, destination
 from undermap.model.conversion import entries_of, model_from
 from undermap.model.entries import DamageError, Reader, require
 from undermap.model.model import Model
@@ -39,9 +39,8 @@ _MOST_COMPRESSION = 100
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
-def save_model(model: Model, path: Path, folder: Path | None = None) -> None:
-    """Its paths are relative to ``folder``, if the file is to be moved there, else to its own."""
-    folder = folder or path.parent
+def save_model(model: Model, path: Path) -> None:
+    folder = destination(path).parent
     entries = entries_of(replace(model, folder=folder))
     document, arrays = _pack(_with_paths(entries, recorded, folder))
     try:
@@ -98,9 +97,13 @@ def load_model(source: Any) -> Model:
     return model if entries["recipe"]["source"] == model.recipe.source else replace(model, folder=folder)
 
 
-def _with_paths(entries: State, change: Callable[[str, Path, str], str], folder: Path) -> State:
+def _with_paths(entries: State, change: Callable[[str, Path, list[str]], str], folder: Path) -> State:
     """A copy in which each entry that can name a file has been through ``change``."""
-    owner = hashlib.sha256(np.ascontiguousarray(entries["training"]["y"]).data).hexdigest()
+    training, digest = entries["training"], hashlib.sha256(repr(float(entries["trust"]["region_distance"])).encode())
+    for values in (training["y"], *(training["sites"][name] for name in sorted(training["sites"]))):
+        if isinstance(values, np.ndarray):
+            digest.update(values[:: len(values) // 1000 + 1].tobytes())
+    owner = [digest.hexdigest()]
 
     def changed(entry: Any) -> Any:
         if isinstance(entry, list):

@@ -175,7 +175,7 @@ def write_comparison(
     write_table(result.table, stage / "comparison.csv")
     write_table(samples.dropped_rows(), stage / "dropped.csv")
     if result.model is not None:
-        save_model(result.model, stage / FILE_NAME, result.model.folder)
+        save_model(result.model, stage / FILE_NAME)
     write_page(
         stage / "report.html",
         "compare.html",

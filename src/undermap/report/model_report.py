@@ -61,7 +61,7 @@ class Sections(Protocol):
 
 def write_fit(stage: Path, fit: ModelFit, previews: list[Preview], preset: Sections) -> None:
     model, samples, cv, dropped = fit.model, fit.samples, fit.held_out_table(), fit.samples.dropped_rows()
-    save_model(model, stage / FILE_NAME, model.folder)
+    save_model(model, stage / FILE_NAME)
     (stage / "metrics.json").write_text(json.dumps(model.metrics, indent=2, allow_nan=False) + "\n")
     write_table(cv, stage / "cv.csv")
     write_table(dropped, stage / "dropped.csv")

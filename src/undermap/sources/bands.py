@@ -1,5 +1,6 @@
 """The bands that a raster on disk stores, and their pixels as they are stored."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from undermap.core.errors import InputError
 from undermap.core.outputs import note_inputs
 from undermap.geo.globe import WGS84
 from undermap.geo.grid import Grid, Window
+
+# As in NETCDF:"a.nc":z, GTIFF_DIR:1:a.tif, vrt://a.tif?bands=1 and /vsisubfile/0,a.tif.
+_AROUND_A_FILE = re.compile(r'"|^vrt://|^/vsi\w+/(?:[\d_]+,)?|^[A-Z][A-Z\d_]+:(?:\d+:)?|:/*\w+$|\?.*')
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ def bands_of(path: Path) -> Bands:
 
 
 def _sources_of(virtual: rasterio.DatasetReader, seen: set[Path]) -> set[Path]:
-    for path in {Path(name).resolve() for name in virtual.files} - seen:
+    names = {part for name in virtual.files for part in (name, *_AROUND_A_FILE.split(name)) if part}
+    for path in {Path(name).resolve() for name in names} - seen:
         seen.add(path)
         if path.suffix.lower() == ".vrt" and path.is_file():
             with rasterio.open(path) as inner:

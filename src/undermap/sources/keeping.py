@@ -1,5 +1,6 @@
 """Nothing goes into the cache before it has been understood, and an entry that makes no sense is replaced."""
 
+import errno
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -35,9 +36,11 @@ def checked[Value](name: str, decode: Callable[[bool], Value]) -> Value:
                 value = decode(trial.afresh)
         except DamagedError as error:
             message = str(error)
-        except UndermapError:
+        except UndermapError, MemoryError:
             raise
         except Exception as error:  # Given wrong bytes, a decoder may raise anything.
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                raise
             message = f"{name} is damaged: {(str(error) or repr(error)).splitlines()[0].rstrip('.')}."
         else:
             for key, data in trial.fetched.items():

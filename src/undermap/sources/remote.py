@@ -1,7 +1,9 @@
 """Whole files and byte ranges under a folder or a URL. A read returns every byte asked for, or raises."""
 
+import codecs
 import os
 import re
+import threading
 from datetime import timedelta
 from functools import lru_cache, partial
 from pathlib import Path
@@ -34,6 +36,8 @@ _LONGEST_WAIT_SECONDS = 2.0
 # Bytes worth wasting to save a request, and the length past which a retry would waste more.
 _GAP, _LONGEST_RUN = 1 << 16, 1 << 22
 _AT_ONCE = 32
+# A connection is an open file, of which macOS allows 256, and each host keeps those that are idle.
+_connections = threading.BoundedSemaphore(max(os.sysconf("SC_OPEN_MAX") // 4, 8) if hasattr(os, "sysconf") else 256)
 # A proxy that has never let a request through to a host is more likely set wrong than busy.
 _ATTEMPTS_AT_A_STRANGE_PROXY = 3
 _reached: set[str] = set()
@@ -133,12 +137,11 @@ class Remote:
     def _read_once(self, path: str, start: int, end: int | None) -> tuple[bytes, int]:
         # Even a whole file is asked for as a range, because the reply then states the true length.
         span: Any = {"suffix": -start} if start < 0 else {"offset": start} if end is None else (start, end)
-        reply = obstore.get(self._store(), path, options={"range": span})
-        _reached.add(self.root)
-        size = reply.meta["size"]
-        expected = len(range(size)[start:end])
-        data = reply.bytes().to_bytes()
-        if len(data) != expected:
+        with _connections:
+            reply = obstore.get(self._store(), path, options={"range": span})
+            _reached.add(self.root)
+            size, data = reply.meta["size"], reply.bytes().to_bytes()
+        if len(data) != (expected := len(range(size)[start:end])):
             raise GenericError(f"{len(data):,} of {expected:,} bytes arrived")
         return data, size
 
@@ -176,7 +179,7 @@ def _host(address: str, timeout: float, *settings: str | None) -> HTTPStore:
     }
     # Left alone, obstore heeds SSL_CERT_FILE only on Linux, and exempts other hosts than the other clients do.
     if file := certificate_file():
-        options["root_certificate"] = Path(file).read_bytes()
+        options["root_certificate"] = Path(file).read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
         require_valid_proxy(root)
         exempt = getproxies().get("no", "")

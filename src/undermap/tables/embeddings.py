@@ -179,10 +179,16 @@ def _origin(samples: Samples) -> State | None:
     return {"source": ", ".join(sources), "scales": list(scales.pop())} if scales else None
 
 
-def with_sources(table: pd.DataFrame, change: Callable[[str, Path], str], folder: Path) -> pd.DataFrame:
+def with_sources(table: pd.DataFrame, change: Callable[[str, Path, list[int]], str], folder: Path) -> pd.DataFrame:
     """``table`` with the origin of its embeddings as seen from ``folder``, or the other way."""
     column = table.get(ORIGIN_COLUMNS[0])
     if not isinstance(column, pd.Series) or column.dtype.kind != "O":
         return table
-    changed = {name: change(name, folder) for name in column.unique()[:100] if isinstance(name, str)}
-    return table.assign(**{ORIGIN_COLUMNS[0]: column.astype(object).replace(changed)})
+    changed = {}
+    for name in (name for name in column.unique()[:100] if isinstance(name, str) and re.match(r"[.~/\\]|\w:", name)):
+        # The lowest hashes of its rows, of which a part of the table is likely to keep one.
+        rows = table.loc[(column == name).fillna(False), table.columns.intersection(EMBEDDING.bands[:4])]
+        rows = rows.apply(pd.to_numeric, errors="coerce").astype(np.float32).dropna()
+        marks = np.unique(pd.util.hash_pandas_object(rows, index=False))[:16].tolist() if rows.size else []
+        changed[name] = change(name, folder, marks)
+    return table.assign(**{ORIGIN_COLUMNS[0]: column.astype(object).replace(changed)}) if changed else table

@@ -17,7 +17,7 @@ from undermap.core.arrays import Array, Floats
 from undermap.core.embedding import EMBEDDING
 from undermap.core.errors import InputError
 from undermap.core.paths import recorded
-from undermap.core.staging import atomic_path
+from undermap.core.staging import atomic_path, destination
 from undermap.geo.globe import WGS84
 from undermap.tables.axes import coordinate_pairs
 from undermap.tables.carried import carrying
@@ -97,7 +97,7 @@ def write_table(frame: pd.DataFrame, path: str | Path, lon: Floats | None = None
     """
     _check_suffix(Path(path))
     suffix = Path(path).suffix.lower()
-    frame = with_sources(frame, recorded, Path(path).parent)
+    frame = with_sources(frame, recorded, destination(Path(path)).parent)
     with atomic_path(Path(path)) as temporary:
         if suffix in _SEPARATORS:
             _write_text(_without_geometry(frame), temporary, _SEPARATORS[suffix])
