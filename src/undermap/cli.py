@@ -57,6 +57,9 @@ def main() -> None:
     except UndermapError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except MemoryError:
+        print("Error: Memory has run out. Give fewer --threads or rows, or close other programs.", file=sys.stderr)
+        sys.exit(2)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from xml.etree import ElementTree
 
 import geopandas
@@ -55,9 +56,10 @@ def test_a_bottom_up_raster_gives_the_same_north_up_map(mapped, tmp_path):
 
 
 def test_threads_change_no_byte(mapped, tmp_path):
-    undermap.make_map(mapped.samples, "y", tmp_path, embeddings=mapped.raster, threads=3, quiet=True)
+    raster = shutil.copy(mapped.raster, tmp_path)
+    undermap.make_map(mapped.samples, "y", tmp_path / "run", embeddings=raster, threads=3, quiet=True)
     for name in ("map.tif", "model.undermap", "metrics.json", "cv.csv"):
-        assert (tmp_path / name).read_bytes() == (mapped.run / name).read_bytes()
+        assert (tmp_path / "run" / name).read_bytes() == (mapped.run / name).read_bytes()
 
 
 def test_region_mask_resolution_and_like(mapped, tmp_path):

@@ -20,7 +20,6 @@ from tests.replicas.archive import endless_archive
 from tests.replicas.layout import FILES
 from tests.replicas.server import Server
 from tests.worlds import read_layers
-from undermap.mapping.tiles import TileStore
 
 REGION = "-96,43,-84.5,43.3"
 
@@ -118,9 +117,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bytes(country, slow_start,
 
 def test_tiles_of_another_run_are_not_used(mapped, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        patch.setattr(TileStore, "remove", lambda self: None)
+        patch.setattr("undermap.mapping.plan.write_geotiff", lambda *_: sys.exit())
         other = undermap.fit(mapped.samples.assign(y=-mapped.samples["y"]), "y", embeddings=mapped.raster)
-        undermap.predict(other, tmp_path / "map.tif")
+        with pytest.raises(SystemExit):
+            undermap.predict(other, tmp_path / "map.tif")
     undermap.predict(mapped.run, tmp_path / "map.tif", overwrite=True)
     assert "another model or grid" in capsys.readouterr().err
     assert (tmp_path / "map.tif").read_bytes() == (mapped.run / "map.tif").read_bytes()

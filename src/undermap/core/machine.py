@@ -23,8 +23,6 @@ _REMEDIES = {
 def in_plain_words() -> Iterator[None]:
     try:
         yield
-    except MemoryError as error:
-        raise InputError("Memory has run out. Give fewer --threads or rows, or close other programs.") from error
     except OSError as error:
         if not error.errno or error.errno == errno.EPIPE:
             raise
