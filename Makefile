@@ -19,6 +19,7 @@ demo: .venv/.installed
 	$(BIN)/undermap demo --out undermap-demo --overwrite
 
 test: .venv/.installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/.installed-dev
