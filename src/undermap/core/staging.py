@@ -60,19 +60,25 @@ def _names(stage: Path) -> list[str]:
 def _outdated(stage: Path, folder: Path, replaces_run: bool) -> list[Path]:
     """The files that must go though nothing replaces them. The record is brought up to date in ``stage``."""
     claims, names, earlier = current_claims(), _names(stage), _recorded(folder)
-    others, stale = {name: checksum for name, checksum in earlier.items() if name not in names}, []
+    others = {name: checksum for name, checksum in earlier.items() if name not in names}
+    stale: list[Path] = []
     if replaces_run:
         (stage / RECORD).write_text(json.dumps({name: _checksum(stage / name) for name in names}))
-        present = [folder / name for name in _names(folder) if name in others] if claims.overwrite else []
-        stale = [path for path in present if not claims.reads(path) and claims.lock(path)]
-        stale = [path for path in stale if _checksum(path) == others[path.name]]
-        stay = {(folder / name).stem for name in _names(folder) if name.endswith(".tif") and folder / name not in stale}
-        stale = [path for path in stale if path.suffix != ".qml" or path.stem not in stay]
+        stale = _unchanged(folder, others) if claims.overwrite else []
     elif others != earlier:
         (stage / RECORD).write_text(json.dumps(others))
     rasters = [name for name in (*names, *(path.name for path in stale)) if name.lower().endswith(_RASTERS)]
     sides = [folder / (name + suffix) for name in rasters for suffix in _ABOUT_PIXELS]
     return stale + [path for path in sides if path.is_file() and not claims.reads(path)]
+
+
+def _unchanged(folder: Path, checksums: dict[str, str]) -> list[Path]:
+    """The recorded files that nobody has changed or is using, now locked. A map that stays keeps its style."""
+    claims, present = current_claims(), [folder / name for name in _names(folder)]
+    free = [path for path in present if path.name in checksums and not claims.reads(path) and claims.lock(path)]
+    unchanged = [path for path in free if _checksum(path) == checksums[path.name]]
+    staying = {path.stem for path in present if path.suffix == ".tif" and path not in unchanged}
+    return [path for path in unchanged if path.suffix != ".qml" or path.stem not in staying]
 
 
 def _recorded(folder: Path) -> dict[str, str]:

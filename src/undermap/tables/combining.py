@@ -16,7 +16,7 @@ from undermap.tables.samples import Samples
 from undermap.tables.units import RowUnits, kind_of
 from undermap.tables.years import filled_years
 
-_POSITION_DECIMALS = 5  # about a metre
+POSITION_DECIMALS = 5  # about a metre
 
 
 def combined(parts: list[Samples]) -> Samples:
@@ -115,7 +115,7 @@ def _origin(parts: list[Samples]) -> State | None:
 
 def _without_duplicates(samples: Samples, files: Array) -> Samples:
     assert samples.target is not None
-    keys = [samples.lon.round(_POSITION_DECIMALS), samples.lat.round(_POSITION_DECIMALS), samples.target.round(6)]
+    keys = [samples.lon.round(POSITION_DECIMALS), samples.lat.round(POSITION_DECIMALS), samples.target.round(6)]
     keys += [] if samples.depth is None else [samples.depth.round(1)]
     first = pd.Series(np.arange(len(samples))).groupby(keys).transform("first").to_numpy()
     repeated = files != files[first]

@@ -13,7 +13,16 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions, as_list
 from undermap.tables import cells
 from undermap.tables.cells import BLANK, as_text, missing_codes
-from undermap.tables.columns import find_column, key, labels, list_columns, read_cells, refuse_cells, require_column
+from undermap.tables.columns import (
+    find_column,
+    key,
+    label_index,
+    labels,
+    list_columns,
+    read_cells,
+    refuse_cells,
+    require_column,
+)
 from undermap.tables.measurements import with_depth
 from undermap.tables.roles import Role, between, candidates, column_for, looked_at, name_words, plausible
 from undermap.tables.samples import Samples
@@ -54,7 +63,7 @@ def _plain(text: str) -> str:
 
 
 def _is_range(samples: Samples, column: str) -> Flags:
-    index, texts = pd.factorize(labels(samples, column))
+    index, texts = label_index(samples, column)
     return np.array([bool(RANGE.fullmatch(_plain(text))) for text in texts], bool)[index]
 
 
@@ -253,7 +262,7 @@ def _two_columns(samples: Samples, columns: list[str], measured: Flags) -> list[
 
 
 def _ranges(samples: Samples, columns: list[str], measured: Flags) -> list[_End]:
-    index, texts = pd.factorize(labels(samples, columns[0]))
+    index, texts = label_index(samples, columns[0])
     parts = pd.DataFrame([_range(_plain(text)) for text in texts], columns=range(4)).iloc[index]
     unreadable = parts[3].to_numpy(bool)
     remedy = "Write it so, in a column formatted as text, or a spreadsheet may turn it into a date"

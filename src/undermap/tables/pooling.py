@@ -10,13 +10,13 @@ from undermap.core.errors import InputError
 from undermap.options import TableOptions, as_list
 from undermap.tables.cells import as_text
 from undermap.tables.columns import key, labels
+from undermap.tables.combining import POSITION_DECIMALS
 from undermap.tables.depths import columns_of_depth, holds_layers
 from undermap.tables.horizons import profile_columns
 from undermap.tables.roles import Role, candidates, looked_at
 from undermap.tables.samples import Samples
 
 _FEW = 0.02  # of the rows: so few at a shared position are neighbours or slips, not the survey's design
-_DECIMALS = 5  # of a degree, which is about a metre
 _REPLICATE = Role(
     "replicate", None, ("(rep|replicate|repetition|replication|duplicate|subsample|core)(id|no|number)?",)
 )
@@ -53,7 +53,7 @@ def across_tables(parts: list[Samples], options: TableOptions) -> list[Samples]:
     found = [(part, columns) for part, columns in found if not _are_predictors(columns, options)]
     if len(found) < 2 or (layers := pd.concat([_layers(*each) for each in found], ignore_index=True)).nunique() <= 1:
         return parts
-    places = np.concatenate([(part.lon + 1j * part.lat).round(_DECIMALS) for part, _ in found])
+    places = np.concatenate([(part.lon + 1j * part.lat).round(POSITION_DECIMALS) for part, _ in found])
     named = " and ".join(dict.fromkeys(repr(column) for _, columns in found for column in columns))
     if _at_several(places, layers).sum() > _FEW * len(places):
         raise InputError(

@@ -9,7 +9,7 @@ from undermap.core.arrays import Flags, Floats
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
 from undermap.tables.cells import missing_codes
-from undermap.tables.columns import find_column, labels, numbers, read_cells, recognise
+from undermap.tables.columns import find_column, label_index, labels, numbers, read_cells, recognise
 from undermap.tables.measurements import (
     NOT_MEASURED,
     chosen_target,
@@ -148,7 +148,7 @@ def _remarked(samples: Samples, pattern: str) -> Flags:
     found = np.zeros(len(samples), bool)
     for column in samples.table.columns:
         if recognise([column], _REMARKS):
-            index, remarks = pd.factorize(labels(samples, column))
+            index, remarks = label_index(samples, column)
             found |= pd.Series(remarks, dtype=object).str.contains(pattern, case=False).to_numpy(bool)[index]
     return found
 

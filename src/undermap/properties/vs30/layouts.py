@@ -6,7 +6,7 @@ import pandas as pd
 from undermap.core.arrays import Flags
 from undermap.core.errors import InputError
 from undermap.options import TableOptions
-from undermap.tables.columns import labels, recognise
+from undermap.tables.columns import label_index, recognise
 from undermap.tables.measurements import (
     NOT_MEASURED,
     chosen_target,
@@ -35,7 +35,7 @@ def _speeds(samples: Samples, column: str) -> Flags:
 
 
 def _says(samples: Samples, column: str, pattern: str) -> Flags:
-    index, texts = pd.factorize(labels(samples, column))
+    index, texts = label_index(samples, column)
     return pd.Series(texts, dtype=object).str.fullmatch(pattern, case=False).to_numpy(bool)[index]
 
 
